@@ -1,0 +1,41 @@
+"""Reproduce, watch and diagnose the ways PyTorch training runs out of memory or hangs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from labkit.api.compare import compare as compare
+    from labkit.api.monitor import monitor as monitor
+    from labkit.api.run import Run as Run
+    from labkit.api.run import load as load
+    from labkit.api.trial import trial as trial
+    from labkit.data.image_folder import ImageFolder as ImageFolder
+    from labkit.data.opencv import opencv_worker_init as opencv_worker_init
+    from labkit.data.shared_list import SharedList as SharedList
+    from labkit.data.tensor_spool import TensorSpool as TensorSpool
+    from labkit.trace import Trace as Trace
+
+# Loaded on first use, so that a job which needs only a Dataset pays for nothing else.
+_HOMES = {
+    "compare": "api.compare",
+    "monitor": "api.monitor",
+    "Run": "api.run",
+    "load": "api.run",
+    "trial": "api.trial",
+    "ImageFolder": "data.image_folder",
+    "opencv_worker_init": "data.opencv",
+    "SharedList": "data.shared_list",
+    "TensorSpool": "data.tensor_spool",
+    "Trace": "trace",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'labkit' has no attribute {name!r}")
+    return getattr(import_module(f"labkit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The fixed Datasets. They import nothing from the rest of labkit."""
