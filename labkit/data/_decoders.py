@@ -1,0 +1,66 @@
+"""An image file to an upright 8-bit RGB Pillow image, by either library."""
+
+import functools
+import os
+
+import numpy as np
+from PIL import Image, ImageOps
+from torch.utils.data import get_worker_info
+
+from labkit.data.opencv import opencv_worker_init
+
+_IMPORTING_PID = os.getpid()
+
+
+def decode_with_pillow(path: str) -> Image.Image:
+    with open(path, "rb") as file:
+        try:
+            image = Image.open(file)
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
+        except MemoryError:
+            raise
+        except Exception as error:  # Pillow's plugins raise many types on damaged files
+            raise _undecodable(path, "Pillow", error) from error
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        # convert() would clip 16-bit grey at 255 and leave a white picture.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image.info.pop("transparency", None)  # alpha is dropped, and convert() would warn of that
+    return image.convert("RGB")
+
+
+def decode_with_opencv(path: str) -> Image.Image:
+    import cv2
+
+    if get_worker_info() is not None or os.getpid() != _IMPORTING_PID:
+        _make_worker_safe(os.getpid())
+    with open(path, "rb") as file:  # cv2.imread cannot open every name that the OS allows
+        encoded = np.frombuffer(file.read(), np.uint8)
+    try:
+        bgr = cv2.imdecode(encoded, cv2.IMREAD_COLOR) if encoded.size else None
+    except cv2.error as error:
+        raise _undecodable(path, "OpenCV", error) from error
+    if bgr is None:
+        raise _undecodable(path, "OpenCV", "it is damaged or in an unsupported format")
+    # Pillow swaps the channels, since cv2.cvtColor would start the thread pool in the parent.
+    return Image.frombytes("RGB", (bgr.shape[1], bgr.shape[0]), bgr.data, "raw", "BGR")
+
+
+@functools.cache
+def _make_worker_safe(pid: int) -> None:
+    """Runs once a process: a forked one inherits the cache, but has another pid."""
+    opencv_worker_init()
+
+
+def _undecodable(path: str, library: str, reason: object) -> OSError:
+    return OSError(
+        f"{library} cannot decode {path!r}: {reason}. "
+        "Replace or remove the file, or leave it out with is_valid_file=."
+    )
+
+
+DECODERS = {"pillow": decode_with_pillow, "opencv": decode_with_opencv}

@@ -1,0 +1,48 @@
+"""Lists class folders and their files in torchvision's order, without what tools leave behind."""
+
+import os
+from collections.abc import Iterator
+
+
+def list_classes(root: str) -> list[str]:
+    with os.scandir(root) as entries:
+        return sorted(entry.name for entry in entries if _is_folder(entry) and not _is_clutter(entry.name))
+
+
+def list_files(root: str, class_name: str) -> Iterator[str]:
+    """Yield every file below a class folder: by folder path, then by name."""
+    top = os.path.join(root, class_name)
+    if not os.path.isdir(top):  # an overridden find_classes may name a class that has no folder
+        return
+    for folder, names in sorted(_walk(top, frozenset([os.path.realpath(root)]))):
+        prefix = os.path.join(folder, "")
+        for name in sorted(names):
+            yield prefix + name
+
+
+def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[tuple[str, list[str]]]:
+    real_path = os.path.realpath(folder)
+    if real_path in ancestors:  # a link that leads back up
+        return
+    names, subfolders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not _is_folder(entry):
+                if not entry.name.startswith("._"):  # macOS metadata, named after the image
+                    names.append(entry.name)
+            elif not _is_clutter(entry.name):
+                subfolders.append(entry.path)
+    yield folder, names
+    for subfolder in subfolders:
+        yield from _walk(subfolder, ancestors | {real_path})
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def _is_clutter(folder_name: str) -> bool:
+    return folder_name.startswith(".") or folder_name == "__MACOSX"
