@@ -1,0 +1,24 @@
+# The conda route, with torchvision. From the repository root:
+#   conda env create -f environment.yml && conda activate labkit && jupyter lab notebooks
+name: labkit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.13
+  - pytorch-cpu>=2.6
+  - torchvision
+  - cloudpickle>=3.0
+  - ipykernel>=6.29,!=7.0.*
+  - ipywidgets>=8.1
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.8
+  - numpy>=1.26
+  - pandas>=2.2
+  - pillow>=10.3
+  - psutil>=6.0
+  - pip
+  - pip:
+      # The deadlock lesson needs the thread pool of the wheel; conda's OpenCV uses OpenMP.
+      - opencv-python-headless>=4.10
+      - -e .[dev]
