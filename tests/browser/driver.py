@@ -1,0 +1,129 @@
+"""Drive a notebook in JupyterLab through Chromium."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from playwright.sync_api import Browser, Locator, sync_playwright
+
+from .server import PATIENCE, Server
+
+NO_CHROMIUM = "Chromium is not on PATH (on Debian: apt-get install chromium)"
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+PANEL = "window.jupyterapp?.shell.currentWidget"
+
+# Compares pixels: the address of a widget's image changes even when its content does not.
+NEW_LIVE_FRAME = """previous => {
+    const image = document.querySelector('.labkit-live img');
+    if (!image?.complete || !image.naturalWidth) return false;
+    const canvas = document.createElement('canvas');
+    [canvas.width, canvas.height] = [image.naturalWidth, image.naturalHeight];
+    canvas.getContext('2d').drawImage(image, 0, 0);
+    const frame = canvas.toDataURL();
+    return frame !== previous && frame;
+}"""
+
+
+def find_chromium() -> str | None:
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    executable = find_chromium()
+    if executable is None:
+        raise RuntimeError(NO_CHROMIUM)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=CHROMIUM_FLAGS)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+class NotebookTab:
+    """One notebook, open in a browser profile of its own, with its kernel ready."""
+
+    def __init__(
+        self, browser: Browser, server: Server, name: str, *, width: int = 1200, height: int = 1000
+    ) -> None:
+        self.page = browser.new_page(viewport={"width": width, "height": height})
+        self.page.set_default_timeout(PATIENCE * 1000)
+        self.page.goto(server.url(name))
+        self._wait(f"{PANEL}?.context?.isReady && {PANEL}.sessionContext?.kernelDisplayStatus === 'idle'")
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+        self.page.evaluate("window.jupyterapp.shell.collapseLeft()")
+
+    @property
+    def live_plots(self) -> Locator:
+        return self.page.locator(".labkit-live")
+
+    @property
+    def figures(self) -> Locator:
+        """Plain image outputs, which need no kernel."""
+        return self.page.locator(".jp-OutputArea .jp-RenderedImage img")
+
+    @property
+    def running_cells(self) -> Locator:
+        """The cell that is running, followed by those that wait for it."""
+        return self.page.locator(".jp-CodeCell", has=self.page.locator(".jp-InputPrompt", has_text="*"))
+
+    def errors(self) -> list[str]:
+        return self.page.evaluate(  # type: ignore[no-any-return]
+            f"""{PANEL}.model.toJSON().cells.flatMap(cell => cell.outputs ?? [])
+                .filter(output => output.output_type === 'error')
+                .map(output => output.ename + ': ' + output.evalue)"""
+        )
+
+    def run_all(self) -> None:
+        """Start every cell, and return without waiting for them."""
+        self.page.evaluate(
+            """() => {
+                window.runEnded = false;
+                const end = () => { window.runEnded = true; };
+                window.jupyterapp.commands.execute('notebook:run-all-cells').then(end, end);
+            }"""
+        )
+
+    def is_running(self) -> bool:
+        return self.page.evaluate("window.runEnded === false") is True
+
+    def wait_until_done(self) -> None:
+        self._wait("window.runEnded")
+
+    def next_live_frame(self, previous: str | None = None) -> str:
+        """Wait until the live plot shows something other than `previous`, and return its pixels."""
+        frame = self.page.wait_for_function(
+            f"previous => ({NEW_LIVE_FRAME})(previous) || window.runEnded", arg=previous, polling=100
+        ).json_value()
+        if frame is True:
+            raise AssertionError(f"The run ended before a new live frame. Its errors: {self.errors()}")
+        return str(frame)
+
+    def save(self) -> None:
+        self.page.evaluate(f"{PANEL}.context.save()")
+
+    def close(self) -> None:
+        """Shut the kernel down and close the tab, so that only the saved file remains."""
+        self.page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+        self.page.close()
+
+    def pages(self) -> Iterator[bytes]:
+        """Screenshots of the whole notebook from the top, each overlapping the last a little."""
+        view = self.page.locator(".jp-NotebookPanel .jp-WindowedPanel-outer")
+        view.evaluate("view => { view.scrollTop = 0; }")
+        while True:
+            yield self.page.screenshot()
+            if view.evaluate("view => view.scrollTop + view.clientHeight >= view.scrollHeight - 1"):
+                return
+            view.evaluate("view => { view.scrollTop += 0.92 * view.clientHeight; }")
+
+    def _wait(self, condition: str) -> None:
+        self.page.wait_for_function(condition, polling=100)
