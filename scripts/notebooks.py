@@ -20,6 +20,7 @@ METADATA = {
     "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
     "language_info": {"name": "python", "pygments_lexer": "ipython3"},
 }
+NO_HEADER = {"jupytext": {"notebook_metadata_filter": "-all"}}
 # What an author sets on purpose. The rest is left by front ends and by jupytext.
 AUTHORED_CELL_METADATA = ("tags", "title", "jupyter", "slideshow")
 
@@ -75,8 +76,10 @@ def build(twin: Path) -> None:
 def update_twin(path: Path) -> None:
     """Overwrite the twin of the notebook at `path` with the notebook's cells."""
     notebook = normalize(nbformat.read(path, as_version=4))
-    notebook.metadata.jupytext = {"notebook_metadata_filter": "kernelspec,-jupytext"}
-    _write(twin_of(path), jupytext.writes(notebook, fmt="py:percent"))
+    twin = twin_of(path)
+    # Keep the twin's header, or its lack of one, so that the diff shows only the edits.
+    notebook.metadata = jupytext.read(twin, fmt="py:percent").metadata if twin.exists() else NO_HEADER
+    _write(twin, jupytext.writes(notebook, fmt="py:percent"))
 
 
 def _write(path: Path, text: str) -> None:

@@ -69,7 +69,7 @@ def test_edits_in_the_notebook_reach_the_twin(twin: Path) -> None:
     cell = nbformat.v4.new_code_cell("edited = True", metadata={"tags": ["kept"], "scrolled": True})
     nbformat.write(nbformat.v4.new_notebook(cells=[cell]), twin.parents[1] / "01_lesson.ipynb")
     assert run(twin, "twin", "01") == 0
-    assert twin.read_text().endswith('# %% tags=["kept"]\nedited = True\n')
+    assert twin.read_text() == '# %% tags=["kept"]\nedited = True\n'
 
 
 def test_unknown_name_is_refused(twin: Path) -> None:
