@@ -1,7 +1,10 @@
 """An image file to an upright 8-bit RGB Pillow image, by either library."""
 
 import functools
+import io
 import os
+import struct
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -17,7 +20,8 @@ def decode_with_pillow(path: str) -> Image.Image:
         try:
             image = Image.open(file)
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
+            with suppress(SyntaxError, TypeError, ValueError, struct.error):  # damaged EXIF, sound pixels
+                ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
         except MemoryError:
             raise
@@ -39,15 +43,26 @@ def decode_with_opencv(path: str) -> Image.Image:
     if get_worker_info() is not None or os.getpid() != _IMPORTING_PID:
         _make_worker_safe(os.getpid())
     with open(path, "rb") as file:  # cv2.imread cannot open every name that the OS allows
-        encoded = np.frombuffer(file.read(), np.uint8)
+        encoded = file.read()
+    if _is_tiff_with_alpha(encoded):  # OpenCV would blend it with black
+        return decode_with_pillow(path)
     try:
-        bgr = cv2.imdecode(encoded, cv2.IMREAD_COLOR) if encoded.size else None
+        bgr = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR) if encoded else None
     except cv2.error as error:
         raise _undecodable(path, "OpenCV", error) from error
     if bgr is None:
         raise _undecodable(path, "OpenCV", "it is damaged or in an unsupported format")
     # Pillow swaps the channels, since cv2.cvtColor would start the thread pool in the parent.
     return Image.frombytes("RGB", (bgr.shape[1], bgr.shape[0]), bgr.data, "raw", "BGR")
+
+
+def _is_tiff_with_alpha(encoded: bytes) -> bool:
+    if not encoded.startswith((b"II", b"MM")):
+        return False
+    try:
+        return Image.open(io.BytesIO(encoded)).mode == "RGBA"
+    except (OSError, Image.DecompressionBombError):
+        return False
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 _MFD_CLOEXEC = 1
-_handles_by_child: WeakKeyDictionary[Any, dict[int, Any]] = WeakKeyDictionary()
+_handles_by_child: WeakKeyDictionary[Any, dict[int, tuple[Any, object]]] = WeakKeyDictionary()
 
 
 def open_nameless_file() -> int:
@@ -28,10 +28,11 @@ def open_nameless_memory() -> int:
     return open_nameless_file()
 
 
-def handle_for_child(descriptor: int) -> Any | None:
+def handle_for_child(descriptor: int, owner: object) -> Any | None:
     """Return a picklable handle if multiprocessing is pickling a new process now, or else None.
 
     A handle means something to that process only, so every other pickle must do without.
+    `owner` is kept alive, so that it does not close the descriptor before the process has started.
     """
     child = context.get_spawning_popen()
     if child is None or sys.platform == "win32":
@@ -39,8 +40,8 @@ def handle_for_child(descriptor: int) -> Any | None:
     # spawn refuses to pass the same descriptor twice.
     handles = _handles_by_child.setdefault(child, {})
     if descriptor not in handles:
-        handles[descriptor] = reduction.DupFd(descriptor)
-    return handles[descriptor]
+        handles[descriptor] = reduction.DupFd(descriptor), owner
+    return handles[descriptor][0]
 
 
 def descriptor_from(handle: Any) -> int:

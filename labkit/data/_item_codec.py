@@ -1,18 +1,28 @@
 """One item to bytes and back: a string as its UTF-8, anything else as a pickle."""
 
 import io
+import operator
 import pickle
 import sys
+from types import FunctionType
 from typing import Any
 
 # Every pickle starts with this byte and no UTF-8 text does, so items need no type tag.
 PICKLE_MARK = b"\x80"
+_PROTOCOL = 5
 
 
 class ItemEncoder(pickle.Pickler):
+    """Encodes items, and numbers in `definitions` the classes and functions that cannot be imported.
+
+    Those of a notebook cell are such. Kept outside the bytes, they reach another process the way
+    that they would from a `list`, by value under cloudpickle.
+    """
+
     def __init__(self) -> None:
+        self.definitions: dict[Any, int] = {}
         self._output = io.BytesIO()
-        super().__init__(self._output, protocol=5)
+        super().__init__(self._output, _PROTOCOL)
 
     def encode(self, item: object) -> bytes:
         if type(item) is str:
@@ -27,16 +37,41 @@ class ItemEncoder(pickle.Pickler):
         return self._output.getvalue()
 
     def reducer_override(self, obj: Any) -> Any:
-        # A pickled view carries its whole storage, so each row of a table would store the table.
-        torch = sys.modules.get("torch")
-        if torch is None or type(obj) is not torch.Tensor or obj.layout != torch.strided or obj.is_nested:
-            return NotImplemented
-        if obj.untyped_storage().nbytes() <= obj.nbytes:
-            return NotImplemented
-        compact = obj.detach().clone().requires_grad_(obj.requires_grad)
-        vars(compact).update(vars(obj))
-        return compact.__reduce_ex__(5)
+        if isinstance(obj, type | FunctionType) and (obj.__module__ == "__main__" or "<" in obj.__qualname__):
+            return operator.getitem, (_Definitions, self.definitions.setdefault(obj, len(self.definitions)))
+        if _is_tensor_view(obj):
+            # A pickled view carries its whole storage, so each row of a table would store the table.
+            compact = obj.detach().clone().requires_grad_(obj.requires_grad)
+            vars(compact).update(vars(obj))
+            return compact.__reduce_ex__(_PROTOCOL)
+        return NotImplemented
 
 
-def decode_item(encoded: bytes) -> Any:
-    return pickle.loads(encoded) if encoded[:1] == PICKLE_MARK else encoded.decode()
+def _is_tensor_view(obj: Any) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is None or type(obj) is not torch.Tensor or obj.layout != torch.strided or obj.is_nested:
+        return False
+    return bool(obj.untyped_storage().nbytes() > obj.nbytes)
+
+
+class _Definitions:
+    """Stands for the list's definitions in an item's pickle. Saved lists hold this name."""
+
+
+class _ItemDecoder(pickle.Unpickler):
+    definitions: tuple[Any, ...]
+
+    def find_class(self, module: str, name: str) -> Any:
+        if name == _Definitions.__name__ and module.startswith("labkit."):
+            return self.definitions
+        return super().find_class(module, name)
+
+
+def decode_item(encoded: bytes, definitions: tuple[Any, ...]) -> Any:
+    if encoded[:1] != PICKLE_MARK:
+        return encoded.decode()
+    if not definitions:
+        return pickle.loads(encoded)
+    decoder = _ItemDecoder(io.BytesIO(encoded))
+    decoder.definitions = definitions
+    return decoder.load()

@@ -46,7 +46,7 @@ class SharedBytes:
 
     def send(self) -> Any:
         """What to pickle: a handle for a process that is being started, or else the bytes."""
-        handle = None if self._descriptor is None else handle_for_child(self._descriptor)
+        handle = None if self._descriptor is None else handle_for_child(self._descriptor, self)
         return self.data[:] if handle is None else handle
 
 

@@ -81,7 +81,10 @@ def check_storable(tensor: object) -> None:
 
 def write_record(descriptor: int, start: int, tensor: torch.Tensor) -> int:
     """Write `tensor` at `start`, and return where its record ends."""
-    elements = _as_bytes(tensor.detach().cpu().resolve_conj().resolve_neg().contiguous())
+    values = tensor.detach().resolve_conj().resolve_neg()
+    if values.itemsize == 1:
+        values = values.view(torch.uint8)  # torch cannot copy int4 and its kin
+    elements = _as_bytes(values.cpu().contiguous())
     head = _HEAD.pack(_DTYPE_NAMES[tensor.dtype].encode(), tensor.ndim, len(elements))
     description = head + _CRC.pack(zlib.crc32(head)) + struct.pack(f"<{tensor.ndim}Q", *tensor.shape)
     write_at(descriptor, description, start)

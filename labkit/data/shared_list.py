@@ -6,6 +6,7 @@ import reprlib
 import struct
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, Self, SupportsIndex, TypeVar, overload
 
 from labkit.data._item_codec import PICKLE_MARK, ItemEncoder, decode_item
@@ -31,7 +32,9 @@ class SharedList(Sequence[T_co]):
     """
 
     def __init__(self, iterable: Iterable[T_co] = ()) -> None:
-        self._attach(SharedBytes.join(_lay_out(_encode_each(iter(iterable)))))
+        encoder = ItemEncoder()
+        self._attach(SharedBytes.join(_lay_out(_encode_each(iter(iterable), encoder))))
+        self._definitions = tuple(encoder.definitions)
 
     def _attach(self, shared: SharedBytes) -> None:
         footer_start = len(shared.data) - _FOOTER.size
@@ -76,19 +79,20 @@ class SharedList(Sequence[T_co]):
                 f"SharedList indices must be integers or slices, not {type(index).__name__}. "
                 "To pick several items, use SharedList(items[i] for i in indices)."
             ) from None
-        return encoded.decode() if self._only_text else decode_item(encoded)
+        return encoded.decode() if self._only_text else decode_item(encoded, self._definitions)
 
     def _slice(self, which: slice) -> "SharedList[T_co]":
         # Not a list, or `paths[:split]` would bring the leak back.
         part: SharedList[T_co] = SharedList.__new__(SharedList)
         part._attach(SharedBytes.join(_lay_out(self._encoded_items(which))))
+        part._definitions = self._definitions
         return part
 
     def _encoded_items(self, which: slice) -> Iterator[bytes]:
         return map(self._data.__getitem__, map(slice, self._starts[which], self._ends[which]))
 
     def __iter__(self) -> Iterator[T_co]:
-        return map(decode_item, self._encoded_items(slice(None)))
+        return map(decode_item, self._encoded_items(slice(None)), repeat(self._definitions))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, SharedList | list):
@@ -102,7 +106,6 @@ class SharedList(Sequence[T_co]):
         return f"SharedList([{', '.join(shown)}])"
 
     def __getstate__(self) -> dict[str, Any]:
-        # Whatever is left beside the views belongs to a subclass.
         state = {name: value for name, value in vars(self).items() if name not in _VIEWS}
         return state | {"_shared": self._shared.send()}
 
@@ -117,11 +120,10 @@ class SharedList(Sequence[T_co]):
         return self
 
 
-def _encode_each(items: Iterator[object]) -> Iterator[bytes]:
-    encode = ItemEncoder().encode
+def _encode_each(items: Iterator[object], encoder: ItemEncoder) -> Iterator[bytes]:
     for position, item in enumerate(items):
         try:
-            encoded = encode(item)
+            encoded = encoder.encode(item)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise TypeError(
                 f"Item {position} ({type(item).__name__}) cannot go in a SharedList, because it does "

@@ -142,7 +142,7 @@ class TensorSpool:
         if self._path is not None:
             return {"path": self._path}
         self._check_open()
-        handle = handle_for_child(self._descriptor)
+        handle = handle_for_child(self._descriptor, self)
         if handle is None:
             raise TypeError("A temporary TensorSpool cannot be pickled or copied. Give it a path.")
         return {"handle": handle}
