@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from labkit.api.compare import compare as compare
     from labkit.api.monitor import monitor as monitor
     from labkit.api.run import Run as Run
     from labkit.api.run import load as load
+    from labkit.api.trial import compare as compare
     from labkit.api.trial import trial as trial
     from labkit.data.image_folder import ImageFolder as ImageFolder
     from labkit.data.opencv import opencv_worker_init as opencv_worker_init
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that a job which needs only a Dataset pays for nothing else.
 _HOMES = {
-    "compare": "api.compare",
+    "compare": "api.trial",
     "monitor": "api.monitor",
     "Run": "api.run",
     "load": "api.run",

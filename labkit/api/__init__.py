@@ -1,0 +1,1 @@
+"""The public calls, which wire recording and views together."""

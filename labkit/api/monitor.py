@@ -1,0 +1,128 @@
+"""Record the current process, through a recorder in a process beside it."""
+
+import _thread
+import base64
+import contextlib
+import os
+import queue
+import warnings
+from collections.abc import Iterator
+
+from labkit.api.run import Run
+from labkit.channel import Message
+from labkit.codec import decode, encode
+from labkit.errors import LabkitWarning
+from labkit.inspection.probe import Probe
+from labkit.inspection.stacks import is_out_of_memory
+from labkit.recording.helpers import start_helper
+from labkit.recording.recorder import Settings
+from labkit.runfile import PathLike, check_writable
+from labkit.trace import Trace
+from labkit.units import check_seconds
+from labkit.views.notebook import LiveView, check_view
+
+_PATIENCE_SECONDS = 120
+
+
+@contextlib.contextmanager
+def monitor(
+    save: PathLike | None = None, *, label: str = "", hang_after: float = 60.0, view: str = "auto"
+) -> Iterator[Run]:
+    """Record this process and its workers while the block runs. It only watches, and stops nothing.
+
+    Gives a `Run`, which is complete once the block has ended.
+
+    Args:
+        save: A file that is kept up to date while the block runs, so that it survives a kill.
+        label, hang_after, view: As for `trial`.
+    """
+    check_view(view)
+    check_seconds("hang_after", hang_after or 0)
+    if save is not None:
+        check_writable(save)
+    run = Run(Trace(label=str(label)))
+    live = LiveView(run.trace, view)
+    sidecar = _Sidecar(live)
+    pid = os.getpid()
+    ending: Message = {"outcome": "finished"}
+    try:
+        sidecar.start(Settings(label=str(label), hang_after=hang_after), save, view)
+        yield run
+    except BaseException as error:
+        ending = _describe_ending(error)
+        raise
+    finally:
+        if os.getpid() == pid:  # a fork that leaves the block must not end its parent's recording
+            run.trace = sidecar.stop(ending) or Trace(label=str(label), outcome=ending["outcome"])
+            with _faults_as_warnings("show the run"):
+                live.finish([run.trace])
+            run._mark_drawn(view)
+
+
+class _Sidecar:
+    """The monitored process's end of `labkit.api.sidecar`."""
+
+    def __init__(self, live: LiveView) -> None:
+        self._live = live
+        self._replies: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._cleanup = contextlib.ExitStack()
+        self._is_recording = False
+
+    def start(self, settings: Settings, save: PathLike | None, view: str) -> None:
+        with _faults_as_warnings("start recording"):
+            process, self._channel = start_helper("labkit.api.sidecar")
+            for step in (process.wait, process.kill, self._channel.hang_up):
+                self._cleanup.callback(step)
+            _thread.start_new_thread(self._listen, ())
+            request = {
+                "pid": os.getpid(),
+                "settings": encode(settings),
+                "save": None if save is None else os.path.abspath(save),
+                "view": view if self._live.is_live else None,
+            }
+            self._cleanup.callback(Probe(self._ask(request)["address"]).close)
+            self._ask({"start": True})
+            self._is_recording = True
+
+    def stop(self, ending: Message) -> Trace | None:
+        with self._cleanup, _faults_as_warnings("finish recording"):
+            if self._is_recording:
+                return decode(Trace, self._ask(ending)["trace"])
+        return None
+
+    def _ask(self, message: Message) -> Message:
+        with contextlib.suppress(EOFError, queue.Empty):
+            self._channel.send(message)
+            if reply := self._replies.get(timeout=_PATIENCE_SECONDS):
+                return reply
+        raise RuntimeError("its recorder process has ended or does not answer")
+
+    def _listen(self) -> None:
+        try:
+            while True:
+                message = self._channel.receive()
+                if "png" in message:
+                    self._live.set_frame(base64.b64decode(message["png"]), message["status"])
+                else:
+                    self._replies.put(message)
+        except EOFError:
+            self._channel.close()
+        finally:
+            self._replies.put(None)
+
+
+@contextlib.contextmanager
+def _faults_as_warnings(task: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"labkit could not {task}: {error}", LabkitWarning, stacklevel=3)
+
+
+def _describe_ending(error: BaseException) -> Message:
+    if isinstance(error, KeyboardInterrupt):
+        return {"outcome": "interrupted"}
+    if isinstance(error, SystemExit) and not error.code:
+        return {"outcome": "finished"}
+    # Only the type: the message may hold a variable's value, and the error is shown anyway.
+    return {"outcome": "out-of-memory" if is_out_of_memory(error) else "error", "error": type(error).__name__}

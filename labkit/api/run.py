@@ -1,0 +1,99 @@
+"""The result of any kind of recording."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from labkit.inspection.source import ipython_shell
+from labkit.runfile import PathLike, load_trace, save_trace
+from labkit.trace import Outcome, Trace
+from labkit.views.document import to_text
+from labkit.views.notebook import show
+from labkit.views.summary import summarize
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class _Displayable:
+    """Shows itself as a cell's result, unless that cell has just drawn it live."""
+
+    _view = "auto"
+    _drawn_in_cell: int | None = None
+
+    def _traces(self) -> list[Trace]:
+        raise NotImplementedError
+
+    def _mark_drawn(self, view: str) -> None:
+        self._view, self._drawn_in_cell = view, _cell_number()
+
+    def _ipython_display_(self) -> None:
+        drawn_in, self._drawn_in_cell = self._drawn_in_cell, None
+        if drawn_in is None or drawn_in != _cell_number():
+            show(self._traces(), self._view)
+
+    def __str__(self) -> str:
+        return to_text(summarize(self._traces()))
+
+
+class Run(_Displayable):
+    """One recorded run. `trace` holds the measurements, and `value` what a trial's function returned."""
+
+    def __init__(self, trace: Trace, value: Any = None) -> None:
+        self.trace = trace
+        self.value = value
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.trace.outcome
+
+    def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
+        """One row a sample, or with `per_process` one row for each process in each sample."""
+        return self.trace.to_frame(per_process)
+
+    def save(self, path: PathLike) -> None:
+        """Write the run as JSON, for `labkit.load`. `value` is not saved."""
+        save_trace(self.trace, path)
+
+    def _traces(self) -> list[Trace]:
+        return [self.trace]
+
+    def __repr__(self) -> str:
+        return f"<Run {self.trace.label!r}: {self.outcome}>"
+
+
+class Comparison(_Displayable, Mapping[str, Run]):
+    """The runs that `compare` drew, by label."""
+
+    def __init__(self, runs: dict[str, Run]) -> None:
+        self._runs = runs
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row a run."""
+        from labkit.views.frames import comparison_frame
+
+        return comparison_frame(self._traces())
+
+    def _traces(self) -> list[Trace]:
+        return [run.trace for run in self._runs.values()]
+
+    def __getitem__(self, label: str) -> Run:
+        return self._runs[label]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._runs)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {', '.join(map(repr, self._runs))}>"
+
+
+def load(path: PathLike) -> Run:
+    """Open a saved run. No code in the file is executed."""
+    return Run(load_trace(path))
+
+
+def _cell_number() -> int | None:
+    shell = ipython_shell()
+    return shell.execution_count if shell else None

@@ -1,0 +1,120 @@
+"""Run functions in a child process, under limits, with a live plot."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+from labkit.api.run import Comparison, Run
+from labkit.errors import LabkitError
+from labkit.recording.recorder import Settings
+from labkit.recording.shipping import pack_call
+from labkit.recording.trial_process import TrialProcess
+from labkit.system.limits import memory_limit
+from labkit.trace import Trace
+from labkit.units import check_seconds, parse_size
+from labkit.views.notebook import LiveView, check_view
+
+_HANG_AFTER = 30.0
+_TIME_LIMIT = 600.0
+_DEFAULT_SHARE_OF_FREE_MEMORY = 0.8
+
+
+def trial(
+    fn: Callable[..., object],
+    *,
+    args: Sequence[object] = (),
+    label: str | None = None,
+    max_memory: int | str | None = None,
+    hang_after: float = _HANG_AFTER,
+    time_limit: float | None = _TIME_LIMIT,
+    view: str = "auto",
+) -> Run:
+    """Run `fn(*args)` in a child process, plot it live, and stop it at its limits.
+
+    An exception, a crash or a passed limit is the run's `outcome`; none of them raises here.
+
+    Args:
+        label: The name on the plot. One that starts with "broken" or "fixed" gets that colour.
+        max_memory: The budget for the child and its workers together, such as "1.5GB". By default,
+            80% of the memory that is free now.
+        hang_after: Seconds that a worker may deliver nothing before the run counts as hung.
+        time_limit: Seconds after which the run is stopped, or None.
+        view: "auto" plots memory against steps, "time" against seconds, and "progress" plots steps
+            and what each worker is doing.
+    """
+    if not isinstance(args, tuple | list):
+        raise LabkitError(f"args must be a tuple, as in args=(value,), not {type(args).__name__}.")
+    call = _pack(fn, tuple(args))
+    name = getattr(fn, "__name__", "trial").strip("<>") if label is None else str(label)
+    settings = trial_settings(max_memory, hang_after, time_limit)
+    run = _run_all({name: call}, settings, view)[name]
+    run._mark_drawn(view)
+    return run
+
+
+def compare(
+    runs: Mapping[str, Callable[[], object] | Run],
+    *,
+    max_memory: int | str | None = None,
+    hang_after: float = _HANG_AFTER,
+    time_limit: float | None = _TIME_LIMIT,
+    view: str = "auto",
+) -> Comparison:
+    """Draw several runs on the same axes, with a table. Functions are run in turn, as by `trial`.
+
+    Returns a mapping from each label to its `Run`.
+    """
+    if not isinstance(runs, Mapping) or not runs:
+        raise LabkitError('compare takes labels and functions or runs: {"broken": train, "fixed": run}.')
+    entries = {str(label): run if isinstance(run, Run) else _pack(run, ()) for label, run in runs.items()}
+    comparison = Comparison(_run_all(entries, trial_settings(max_memory, hang_after, time_limit), view))
+    comparison._mark_drawn(view)
+    return comparison
+
+
+def trial_settings(max_memory: int | str | None, hang_after: float, time_limit: float | None) -> Settings:
+    check_seconds("hang_after", hang_after or 0)
+    check_seconds("time_limit", time_limit)
+    if max_memory is None:
+        max_memory = int(memory_limit().available * _DEFAULT_SHARE_OF_FREE_MEMORY)
+    return Settings(
+        max_memory=parse_size(max_memory),
+        hang_after=hang_after,
+        stop_on_hang=True,
+        time_limit=time_limit,
+        interval=0.03,
+        duty=0.25,
+    )
+
+
+def _pack(function: object, args: tuple[object, ...]) -> bytes:
+    if not callable(function):
+        raise LabkitError(
+            f"Expected a function, not {type(function).__name__}. Pass `train` itself, not `train()`; "
+            "for arguments, use `lambda: train(4)`."
+        )
+    return pack_call(function, args)
+
+
+def _run_all(entries: Mapping[str, bytes | Run], settings: Settings, view: str) -> dict[str, Run]:
+    check_view(view)
+    runs: dict[str, Run] = {}
+    traces: list[Trace] = []
+    live = LiveView(Trace(label=next(iter(entries))), view)
+    try:
+        for label, entry in entries.items():
+            if isinstance(entry, Run):
+                traces.append(dataclasses.replace(entry.trace, label=label))
+                runs[label] = Run(traces[-1], entry.value)
+                continue
+            process = TrialProcess(entry, dataclasses.replace(settings, label=label))
+            try:
+                while process.advance(0.05):
+                    if live.is_due():
+                        live.update([*traces, process.trace()])
+            finally:
+                process.close()
+                traces.append(process.trace())
+            runs[label] = Run(traces[-1], process.value)
+    finally:
+        live.finish(traces or [Trace(outcome="interrupted")])
+    return runs

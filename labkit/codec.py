@@ -1,0 +1,46 @@
+"""Frozen records to and from JSON values. Decoding builds only the declared types."""
+
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Record = TypeVar("Record")
+
+
+def encode(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [encode(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        return {name: encode(getattr(value, name)) for name in _field_types(type(value))}
+    return value
+
+
+def decode(kind: type[Record], value: Any) -> Record:
+    """Build a `kind` from `value`, or raise TypeError. Absent fields take their defaults."""
+    record: Record = _decode(kind, value)
+    return record
+
+
+_field_types: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
+
+
+def _decode(kind: Any, value: Any) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):  # only ever `X | None`
+        return None if value is None else _decode(arguments[0], value)
+    if origin is typing.Literal:
+        if value in arguments:
+            return value
+    elif origin is tuple:
+        if isinstance(value, list):
+            return tuple(_decode(arguments[0], item) for item in value)
+    elif dataclasses.is_dataclass(kind):
+        if isinstance(value, dict):
+            fields = _field_types(kind).items()
+            return kind(**{name: _decode(inner, value[name]) for name, inner in fields if name in value})  # type: ignore[operator]
+    elif isinstance(value, int | float if kind is float else kind):
+        return value
+    raise TypeError(f"expected {getattr(kind, '__name__', kind)}, found {type(value).__name__}")

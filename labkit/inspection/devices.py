@@ -1,0 +1,38 @@
+"""The allocator's counters on CUDA and MPS, read without ever initialising a device."""
+
+import sys
+from typing import Any
+
+from labkit.trace import DeviceSample
+
+
+def loaded_torch() -> Any:
+    """The torch module if the job has finished importing it, else None."""
+    torch = sys.modules.get("torch")
+    return None if getattr(getattr(torch, "__spec__", None), "_initializing", False) else torch
+
+
+def read_devices() -> list[DeviceSample]:
+    """The devices on which this process holds memory."""
+    torch = loaded_torch()
+    if torch is None:
+        return []
+    devices = []
+    if torch.cuda.is_initialized():
+        # The current device is per thread, so each is asked for by its index.
+        for index in range(torch.cuda.device_count()):
+            if reserved := torch.cuda.memory_reserved(index):
+                devices.append(DeviceSample(f"cuda:{index}", torch.cuda.memory_allocated(index), reserved))
+    if _may_use_mps(torch) and (allocated := torch.mps.current_allocated_memory()):
+        devices.append(DeviceSample("mps", allocated, torch.mps.driver_allocated_memory()))
+    return devices
+
+
+def _may_use_mps(torch: Any) -> bool:
+    # Metal does not survive a fork, and a loader's worker has no business with it.
+    return bool(
+        torch.backends.mps.is_built()
+        and torch.utils.data.get_worker_info() is None
+        and not torch.mps._is_in_bad_fork()
+        and torch.backends.mps.is_available()
+    )

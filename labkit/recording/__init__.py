@@ -1,0 +1,1 @@
+"""Run code, sample it from outside, and fill a Trace."""

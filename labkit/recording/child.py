@@ -1,0 +1,135 @@
+"""The life of a trial's child process."""
+
+import contextlib
+import faulthandler
+import importlib
+import multiprocessing
+import multiprocessing.util
+import os
+import pickle
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any, NoReturn
+
+import cloudpickle
+
+from labkit.channel import Channel, Message, read_whole
+from labkit.inspection.probe import Probe
+from labkit.inspection.source import is_labkit_file
+from labkit.inspection.stacks import format_error, is_out_of_memory
+from labkit.recording import shipping
+from labkit.system.processes import die_with_parent
+
+
+def run_child(request: Message, folder: str | None) -> NoReturn:
+    exit_code = 1
+    try:
+        control, stdout, stderr, call_file, value_file, crash_file = request["descriptors"]
+        os.setpgid(0, 0)
+        die_with_parent()
+        _redirect_output(stdout, stderr)
+        faulthandler.enable(crash_file)
+        _resemble_kernel(request, folder)
+        _run(Channel(socket.socket(fileno=control)), request["address"], call_file, value_file)
+        exit_code = 0
+    except EOFError:
+        pass  # the kernel is gone
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _flush()
+        os._exit(exit_code)
+
+
+def _run(control: Channel, address: str, call_file: int, value_file: int) -> None:
+    frames: list[FrameType] = []
+    ending: Message = {"outcome": "finished"}
+    try:
+        function, args = pickle.loads(read_whole(call_file))
+        os.ftruncate(call_file, 0)
+        shipping.send_cell_code_to_workers()
+        Probe(address)
+        _pause(control, {"ready": True})  # the baseline is taken now, after the imports
+        value = _call_keeping_frame(function, args, frames)
+    except BaseException as error:
+        value = error  # its traceback keeps the failed frames for the last look
+        if not (isinstance(error, SystemExit) and not error.code):
+            outcome = "out-of-memory" if is_out_of_memory(error) else "error"
+            ending = {"outcome": outcome, "error": format_error(error)}
+    _flush()
+    _pause(control, ending)
+    if not isinstance(value, BaseException):
+        _send_back(value, value_file)
+    frames.clear()  # closes and flushes the files that the function left open
+    # Named semaphores live in /dev/shm until their finalizers unlink them.
+    multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]
+
+
+def _call_keeping_frame(function: Callable[..., object], args: Any, frames: list[FrameType]) -> object:
+    """Call `function`, and keep its local variables alive for the recorder's last look."""
+
+    def catch_frame(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and not is_labkit_file(frame.f_code.co_filename):
+            frames.append(frame)
+            sys.setprofile(None)
+
+    sys.setprofile(catch_frame)
+    try:
+        return function(*args)
+    finally:
+        sys.setprofile(None)
+
+
+def _pause(control: Channel, message: Message) -> None:
+    control.send(message)
+    control.receive()
+
+
+def _send_back(value: object, value_file: int) -> None:
+    try:
+        data = cloudpickle.dumps(value)
+    except Exception as error:
+        print(f"labkit: the returned value cannot be sent back ({error}).", file=sys.stderr)
+        return
+    with open(value_file, "wb", closefd=False) as file:
+        file.write(data)
+
+
+def _redirect_output(stdout: int, stderr: int) -> None:
+    for pipe, number in ((stdout, 1), (stderr, 2)):
+        os.dup2(pipe, number)
+        os.close(pipe)
+    sys.stdout, sys.stderr = (
+        open(number, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+        for number in (1, 2)
+    )
+
+
+def _resemble_kernel(request: Message, folder: str | None) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.chdir(request["directory"])
+    os.environ.clear()
+    os.environ.update(request["environment"])
+    if folder:
+        os.environ["TMPDIR"] = tempfile.tempdir = folder
+    sys.path[:] = request["path"]
+    sys.argv[:] = [""]
+    importlib.invalidate_caches()
+    sys.modules["labkit.recording.server"] = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    multiprocessing.set_start_method(request["start_method"], force=True)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()

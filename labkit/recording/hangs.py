@@ -1,0 +1,109 @@
+"""Notice that a process waits for a worker or child that delivers nothing, and find out where."""
+
+import time
+from collections.abc import Mapping
+
+import psutil
+
+from labkit.recording.links import Link
+from labkit.system.activity import activity_of
+from labkit.trace import Frame, Hang, StuckProcess
+
+_DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
+_PLUMBING = ("multiprocessing/", "concurrent/futures/", "threading.py", "queue.py", "selectors.py")
+_LOOK_AGAIN_SECONDS = 2.0
+
+
+class HangWatch:
+    def __init__(self, root: int, hang_after: float) -> None:
+        self._root = root
+        self._hang_after = hang_after
+        self._waits: dict[int, tuple[object, float]] = {}  # pid -> its progress, and how long unchanged
+        self._checked_at = time.monotonic()
+        self._examined_at = 0.0
+        self._hang: Hang | None = None
+
+    def check(self, links: Mapping[int, Link]) -> Hang | None:
+        """The hang that is going on now. One that ends is forgotten."""
+        now = time.monotonic()
+        # Time during which the recorder too stood still, as under Ctrl-Z, is not waiting.
+        elapsed, self._checked_at = min(now - self._checked_at, 1.0), now
+        waits = {}
+        for pid, link in links.items():
+            if (progress := self._progress(link, links)) is not None:
+                before, waited = self._waits.get(pid, (None, 0.0))
+                waits[pid] = progress, (waited + elapsed if progress == before else 0.0)
+        self._waits = waits
+        overdue = {pid: waited for pid, (_, waited) in waits.items() if waited >= self._hang_after}
+        if not overdue:
+            self._hang = None
+        elif now - self._examined_at >= (self._hang_after if self._hang else _LOOK_AGAIN_SECONDS):
+            self._examined_at = now
+            stuck = {found.pid: found for pid in overdue for found in _examine(links[pid], links)}
+            self._hang = Hang(max(overdue.values()), tuple(stuck.values())) if stuck else None
+        elif self._hang:
+            self._hang = Hang(max(overdue.values()), self._hang.stuck)
+        return self._hang
+
+    def _progress(self, link: Link, links: Mapping[int, Link]) -> object:
+        """A value that changes while `link` gets what it waits for, or None if it waits for nothing."""
+        if link.awaited_pid:
+            return link.deliveries
+        if link.pid == self._root and (children := _other_children(link, links)):
+            # What a plain child delivers cannot be seen, but one that is blocked uses no CPU.
+            blocked = [(child.pid, _cpu_ticks(child.pid)) for child in children if _is_on_lock(child.pid)]
+            return link.counts, blocked, [activity_of(child.pid) == "running" for child in children]
+        return None
+
+
+def _examine(waiter: Link, links: Mapping[int, Link]) -> list[StuckProcess]:
+    if awaited := waiter.awaited_pid:
+        if awaited not in links or links[awaited].worker is None:
+            activity = activity_of(awaited)
+            is_starting = activity in ("running", "disk", "unknown")  # spawn imports torch first
+            stack = links[awaited].stack() if awaited in links else ()
+            return [] if is_starting else [StuckProcess(awaited, None, activity, stack)]
+        peers = [link for link in links.values() if link.worker is not None and link.pid != awaited]
+        culprit = _look_at(links[awaited])
+        alike = [peer for peer in map(_look_at, peers) if peer.stack == culprit.stack and _is_busy(peer)]
+        stuck = [culprit, *alike]
+    else:
+        stack = waiter.stack()
+        children = [_look_at(child) for child in _other_children(waiter, links)]
+        busy = [child for child in children if _is_busy(child)]
+        waits_for_child = bool(stack) and stack[-1].file.startswith(_PLUMBING)
+        stuck = busy if waits_for_child and all(child.activity == "lock" for child in busy) else []
+    return [] if any(_is_at_breakpoint(process.stack) for process in stuck) else stuck
+
+
+def _other_children(parent: Link, links: Mapping[int, Link]) -> list[Link]:
+    return [link for link in links.values() if link is not parent and link.worker is None]
+
+
+def _look_at(link: Link) -> StuckProcess:
+    # Asked before the stack, since answering makes a running process wait for the GIL.
+    activity = activity_of(link.pid)
+    return StuckProcess(link.pid, link.worker, activity, link.stack())
+
+
+def _is_busy(process: StuckProcess) -> bool:
+    """Whether it is doing a task, rather than waiting to be given one."""
+    takes_from_queue = any(
+        frame.function in ("get", "recv") and frame.file.startswith(_PLUMBING) for frame in process.stack
+    )
+    return not takes_from_queue and any(frame.is_user_code for frame in process.stack)
+
+
+def _is_at_breakpoint(stack: tuple[Frame, ...]) -> bool:
+    return any(name in frame.file for frame in stack if not frame.is_user_code for name in _DEBUGGERS)
+
+
+def _is_on_lock(pid: int) -> bool:
+    return activity_of(pid) == "lock"
+
+
+def _cpu_ticks(pid: int) -> int:
+    try:
+        return int(sum(psutil.Process(pid).cpu_times()[:2]) * 5)  # coarse: the probe uses a little too
+    except psutil.Error:
+        return 0

@@ -1,0 +1,166 @@
+"""The one recorder behind trials, monitored cells and scripts. It never runs in the process it measures."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from labkit.codec import decode
+from labkit.recording.hangs import HangWatch
+from labkit.recording.links import Link, Listener
+from labkit.recording.sampler import Sampler
+from labkit.recording.timeline import Timeline
+from labkit.system.memory import HAS_PSS
+from labkit.trace import STEP_UNITS, DeviceSample, Hang, Outcome, Sample, Trace
+
+_NO_PSS = "This system has no PSS, so pages that processes share are not counted exactly."
+
+
+@dataclass(frozen=True)
+class Settings:
+    label: str = ""
+    max_memory: int | None = None
+    hang_after: float = 60.0
+    stop_on_hang: bool = False
+    time_limit: float | None = None
+    interval: float = 0.1  # the least time between samples
+    duty: float = 0.05  # the most of one core that sampling may take
+
+
+class Recorder:
+    """Samples on one thread, and questions probes on another, since they may be slow to answer.
+
+    It stops nothing itself: `breach` names the limit that was passed, and `on_breach` acts on it.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.breach: Outcome | None = None
+        self._notes: list[str] = [] if HAS_PSS else [_NO_PSS]
+        self._listener = Listener(self.note)
+        self.address = self._listener.address
+        self._links: dict[int, Link] = {}  # replaced, never changed, so other threads can read it
+        self._counts = (0,) * len(STEP_UNITS)
+        self._timeline = Timeline()
+        self._devices: tuple[DeviceSample, ...] = ()
+        self._hang: Hang | None = None
+        self._stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._sampler: Sampler | None = None
+
+    def start(
+        self, pid: int, server: int | None = None, on_breach: Callable[[], None] = lambda: None
+    ) -> None:
+        """Take the first sample, and go on in the background."""
+        self._pid = pid
+        self._on_breach = on_breach
+        self._sampler = Sampler(pid, server)
+        self._hang_watch = HangWatch(pid, self.settings.hang_after)
+        self._started_at = self._reviewed_at = time.monotonic()
+        self._sample()
+        for job in (self._sample, self._question):
+            self._threads.append(threading.Thread(target=self._repeat, args=(job,), daemon=True))
+            self._threads[-1].start()
+
+    def finish(self) -> None:
+        """Take a last look, while the job stands still at its end."""
+        self._stop_threads()
+        if self._sampler and not self.breach:
+            self._read_devices()
+            self._hang = None
+            self._sample()
+
+    def close(self) -> None:
+        self._stopping.set()
+        for link in self._links.values():
+            link.hang_up()
+        self._stop_threads()
+        for link in self._links.values():
+            link.close()
+        self._listener.close()
+
+    def note(self, text: str) -> None:
+        if text not in self._notes and len(self._notes) < 20:
+            self._notes.append(text)
+
+    def trace(self, outcome: Outcome = "running", error: str | None = None) -> Trace:
+        """What has been measured so far. A passed limit overrides the outcome that it led to."""
+        return Trace(
+            label=self.settings.label,
+            outcome=self.breach or outcome,
+            samples=tuple(self._timeline.samples),
+            budget=self.settings.max_memory,
+            hang=self._hang,
+            error=None if self.breach else error,
+            notes=tuple(self._notes),
+        )
+
+    def _stop_threads(self) -> None:
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _repeat(self, job: Callable[[], None]) -> None:
+        cost = 0.0
+        while not self._stopping.wait(max(self.settings.interval, cost / self.settings.duty - cost)):
+            before = time.thread_time()
+            try:
+                job()
+            except Exception as error:
+                self.note(f"labkit failed while recording ({type(error).__name__}: {error}).")
+            cost = time.thread_time() - before
+
+    def _sample(self) -> None:
+        assert self._sampler is not None
+        if self.breach:
+            return
+        new_links = self._listener.new_links()
+        for link in new_links:
+            if replaced := self._links.get(link.pid):
+                replaced.close()
+            self._links = {**self._links, link.pid: link}
+        measured = self._sampler.measure(self._links)
+        self._count_steps()
+        if measured is None:
+            return
+        memory, processes = measured
+        seconds = round(time.monotonic() - self._started_at, 3)
+        self._timeline.append(Sample(seconds, self._counts, memory, processes, self._devices))
+        self._drop_links_except({process.pid for process in processes} | {link.pid for link in new_links})
+        if self.settings.max_memory and memory > self.settings.max_memory:
+            self._pass_limit("over-budget")
+        elif self.settings.time_limit and seconds > self.settings.time_limit:
+            self._pass_limit("time-limit")
+
+    def _count_steps(self) -> None:
+        # The loop may run in a child, as it does under a launcher.
+        counts = [link.counts for link in self._links.values() if link.worker is None]
+        self._counts = tuple(map(max, zip(self._counts, *counts, strict=True)))
+
+    def _drop_links_except(self, alive: set[int]) -> None:
+        ended = [link for pid, link in self._links.items() if pid not in alive]
+        self._links = {pid: link for pid, link in self._links.items() if pid in alive}
+        for link in ended:
+            link.close()
+
+    def _question(self) -> None:
+        if self.breach:
+            return
+        self._read_devices()
+        if time.monotonic() - self._reviewed_at > 1 and (root := self._links.get(self._pid)):
+            self._reviewed_at = time.monotonic()
+            root.ask("review_steps", timeout=0.2)
+        hang = self._hang_watch.check(self._links)
+        if not self.breach:
+            self._hang = hang
+            if hang and self.settings.stop_on_hang:
+                self._pass_limit("hung")
+
+    def _read_devices(self) -> None:
+        root = self._links.get(self._pid)
+        if root and (answer := root.ask("devices", timeout=0.2)) is not None:
+            self._devices = decode(tuple[DeviceSample, ...], answer)
+
+    def _pass_limit(self, outcome: Outcome) -> None:
+        self.breach = self.breach or outcome
+        self._on_breach()

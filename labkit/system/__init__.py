@@ -1,0 +1,1 @@
+"""What the operating system says about processes. Nothing here imports torch."""

@@ -1,0 +1,193 @@
+"""What was measured in one run, as frozen records. Sizes are bytes; None means not measurable here."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import pandas
+
+Outcome = Literal[
+    "running",
+    "finished",
+    "error",
+    "out-of-memory",
+    "over-budget",
+    "hung",
+    "time-limit",
+    "interrupted",
+    "killed",
+]
+Activity = Literal["running", "idle", "lock", "sleeping", "reading", "disk", "stopped", "unknown"]
+
+# What a step can be, the most telling first. Sample.counts follows this order.
+STEP_UNITS = ("batch", "optimizer step", "backward call", "model call")
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """One process's memory. `anonymous` and `shmem` are the parts of `rss` that no file backs."""
+
+    rss: int
+    anonymous: int | None = None
+    shmem: int | None = None
+    pss: int | None = None
+    uss: int | None = None
+    private: int | None = None  # uss without file cache: what ending the process would free
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessSample:
+    pid: int
+    memory: Memory
+    worker: int | None = None  # its id, if it is a DataLoader worker
+    activity: Activity = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceSample:
+    name: str
+    allocated: int
+    reserved: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One look at the process tree. The main process comes first."""
+
+    seconds: float
+    counts: tuple[int, ...]
+    memory: int  # of the whole tree: each page once, file cache left out
+    processes: tuple[ProcessSample, ...] = ()
+    devices: tuple[DeviceSample, ...] = ()
+
+    @property
+    def workers(self) -> list[ProcessSample]:
+        return [process for process in self.processes if process.worker is not None]
+
+    @property
+    def largest_worker(self) -> int:
+        return max((worker.memory.private or 0 for worker in self.workers), default=0)
+
+    @property
+    def device_memory(self) -> int:
+        return sum(device.allocated for device in self.devices)
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    file: str
+    line: int
+    function: str = ""
+    source: str = ""
+    is_user_code: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class StuckProcess:
+    pid: int
+    worker: int | None
+    activity: Activity
+    stack: tuple[Frame, ...] = ()  # outermost first
+
+    @property
+    def name(self) -> str:
+        return f"process {self.pid}" if self.worker is None else f"worker {self.worker}"
+
+    @property
+    def place(self) -> Frame | None:
+        """The innermost line of the user's own code, failing that of any code."""
+        frames = [frame for frame in self.stack if frame.is_user_code] or self.stack
+        return frames[-1] if frames else None
+
+
+@dataclass(frozen=True, slots=True)
+class Hang:
+    """A wait for a worker or child that has delivered nothing for `waited` seconds."""
+
+    waited: float
+    stuck: tuple[StuckProcess, ...]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The measurements of one run."""
+
+    label: str = ""
+    outcome: Outcome = "running"
+    samples: tuple[Sample, ...] = ()
+    budget: int | None = None
+    hang: Hang | None = None
+    error: str | None = None  # a traceback, or the signal that ended the process
+    notes: tuple[str, ...] = ()  # what could not be measured, and why
+
+    @cached_property
+    def unit(self) -> str:
+        """What a step is in this run: one of STEP_UNITS, or "second"."""
+        return unit_of(self.samples[-1].counts if self.samples else ())
+
+    def position(self, sample: Sample) -> float:
+        """Where `sample` lies on this run's axis, in its unit."""
+        return sample.seconds if self.unit == "second" else sample.counts[STEP_UNITS.index(self.unit)]
+
+    @property
+    def steps(self) -> int:
+        return 0 if self.unit == "second" else int(self.position(self.samples[-1]))
+
+    @property
+    def seconds(self) -> float:
+        return self.samples[-1].seconds if self.samples else 0.0
+
+    @cached_property
+    def loop_samples(self) -> tuple[Sample, ...]:
+        """The samples from just before the first step on, which leaves imports and set-up out."""
+        if self.unit == "second":
+            return self.samples
+        before = sum(self.position(sample) == 0 for sample in self.samples)
+        return self.samples[max(before - 1, 0) :]
+
+    @property
+    def peak(self) -> int:
+        """The most memory that the whole process tree held."""
+        return max((sample.memory for sample in self.samples), default=0)
+
+    @property
+    def growth(self) -> int:
+        """How far the tree's memory rose above its level just before the first step."""
+        return _rise([sample.memory for sample in self.loop_samples])
+
+    @property
+    def worker_peak(self) -> int | None:
+        """The most private memory that any one worker held."""
+        return max((sample.largest_worker for sample in self.samples), default=0) or None
+
+    @property
+    def device_growth(self) -> int | None:
+        """Like `growth`, for the memory allocated on CUDA and MPS devices."""
+        if not any(sample.devices for sample in self.samples):
+            return None
+        return _rise([sample.device_memory for sample in self.loop_samples])
+
+    def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
+        """One row a sample, or with `per_process` one row for each process in each sample."""
+        from labkit.views.frames import process_frame, sample_frame
+
+        return process_frame(self) if per_process else sample_frame(self)
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.label!r}: {self.outcome}, {len(self.samples)} samples>"
+
+    def _ipython_display_(self) -> None:
+        from labkit.views.notebook import show
+
+        show([self])
+
+
+def unit_of(counts: tuple[int, ...]) -> str:
+    # One batch fetched for a preview does not make batches the unit of 1,000 optimizer steps.
+    enough = 2 if max(counts, default=0) > 10 else 1
+    return next((unit for unit, count in zip(STEP_UNITS, counts, strict=False) if count >= enough), "second")
+
+
+def _rise(levels: list[int]) -> int:
+    return max(levels) - levels[0] if levels else 0

@@ -1,0 +1,1 @@
+"""Draw records as figures, HTML and text."""

@@ -1,0 +1,94 @@
+"""A few kinds of block that read the same as text and as HTML. All content is escaped here."""
+
+import html
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from labkit.views.style import BROKEN
+
+# Colours are inherited or translucent, so light and dark themes both work.
+_RULE = "1px solid rgba(128,128,128,.35)"
+_CODE = "font-family:var(--jp-code-font-family,monospace);background:rgba(128,128,128,.14);color:inherit"
+# MathJax would turn what lies between two dollar signs into a formula.
+_NO_MATH = "tex2jax_ignore mathjax_ignore"
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Text in which `backticks` mark code."""
+
+    text: str
+    strong: bool = False
+
+    def as_text(self) -> str:
+        return self.text
+
+    def as_html(self) -> str:
+        weight = ";font-weight:600" if self.strong else ""
+        return f'<div style="margin:.3em 0{weight}">{_inline(self.text)}</div>'
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+    def as_text(self) -> str:
+        return textwrap.indent(self.text.rstrip(), "  ")
+
+    def as_html(self) -> str:
+        style = f"{_CODE};margin:.3em 0;padding:.5em .7em;white-space:pre-wrap;border-radius:3px"
+        return f'<pre style="{style}">{html.escape(self.text.rstrip())}</pre>'
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def as_text(self) -> str:
+        rows = [self.header, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+    def as_html(self) -> str:
+        style = f"text-align:left;padding:.3em 1.2em .3em .4em;border-bottom:{_RULE};max-width:none"
+
+        def row(cells: Sequence[str], tag: str) -> str:
+            inner = "".join(f'<{tag} style="{style}">{_inline(cell)}</{tag}>' for cell in cells)
+            return f'<tr style="background:none">{inner}</tr>'
+
+        body = row(self.header, "th") + "".join(row(cells, "td") for cells in self.rows)
+        look = "border-collapse:collapse;margin:.3em 0;font-size:inherit;color:inherit;table-layout:auto"
+        return f'<table style="{look}">{body}</table>'
+
+
+@dataclass(frozen=True)
+class Callout:
+    blocks: Sequence["Block"]
+
+    def as_text(self) -> str:
+        first, *rest = (block.as_text() for block in self.blocks)
+        return "\n".join(["", first, *(textwrap.indent(text, "  ") for text in rest)])
+
+    def as_html(self) -> str:
+        inner = "".join(block.as_html() for block in self.blocks)
+        return f'<div style="border-left:4px solid {BROKEN};padding:.1em .9em;margin:.7em 0">{inner}</div>'
+
+
+Block = Paragraph | Code | Table | Callout
+
+
+def to_text(blocks: Sequence[Block]) -> str:
+    return "\n".join(block.as_text() for block in blocks).strip("\n")
+
+
+def to_html(blocks: Sequence[Block]) -> str:
+    inner = "".join(block.as_html() for block in blocks)
+    return f'<div class="{_NO_MATH}" style="max-width:62em;line-height:1.45">{inner}</div>'
+
+
+def _inline(text: str) -> str:
+    code = rf'<code style="{_CODE};padding:0 .25em;border-radius:3px">\1</code>'
+    return re.sub(r"`([^`]+)`", code, html.escape(text))

@@ -1,0 +1,118 @@
+"""Show runs where the user is: a live plot in a notebook, text anywhere else."""
+
+import base64
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from labkit.errors import LabkitError
+from labkit.trace import Trace
+from labkit.views.document import Block, Paragraph, to_html, to_text
+from labkit.views.summary import status_line, summarize
+
+if TYPE_CHECKING:
+    from labkit.views.figure import Plotter
+
+VIEWS = ("auto", "time", "progress")
+_WIDTH_PIXELS = 900
+
+
+def check_view(view: str) -> None:
+    if view not in VIEWS:
+        raise LabkitError(f"view must be one of {', '.join(map(repr, VIEWS))}, not {view!r}.")
+
+
+def in_notebook() -> bool:
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython is not None and hasattr(get_ipython(), "kernel")
+
+
+def show(traces: Sequence[Trace], view: str = "auto") -> None:
+    if in_notebook():
+        from IPython.display import display
+
+        output = _figure_output(_plotter(view).png(traces), traces)
+        display(output.pop("data"), **output)
+    show_blocks(summarize(traces))
+
+
+def show_blocks(blocks: Sequence[Block]) -> None:
+    if in_notebook():
+        from IPython.display import display
+
+        display({"text/html": to_html(blocks), "text/plain": to_text(blocks)}, raw=True)
+    else:
+        print(to_text(blocks))
+
+
+class FramePacer:
+    """Renders live frames as often as is cheap: drawing gets at most a fifth of one core."""
+
+    def __init__(self, view: str) -> None:
+        self.plotter = _plotter(view)
+        self._due_at = 0.0
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due_at
+
+    def render(self, traces: Sequence[Trace]) -> tuple[bytes, str]:
+        before = time.thread_time()
+        png = self.plotter.png(traces, final=False)
+        self._due_at = time.monotonic() + min(max(0.25, 4 * (time.thread_time() - before)), 1.0)
+        return png, to_html([Paragraph(status_line(traces[-1]))])
+
+
+class LiveView:
+    """A plot that changes while the cell runs, and ends as a picture that needs no kernel.
+
+    Outside a notebook it only prints the summary, to standard error.
+    """
+
+    def __init__(self, first: Trace, view: str) -> None:
+        self.is_live = in_notebook()
+        if self.is_live:
+            import ipywidgets
+            from IPython.display import display
+
+            self._pacer = FramePacer(view)
+            png, status = self._pacer.render([first])
+            layout = ipywidgets.Layout(width=f"{_WIDTH_PIXELS}px", max_width="100%")
+            self._image = ipywidgets.Image(value=png, format="png", layout=layout)
+            self._status = ipywidgets.HTML(status)
+            self._box = ipywidgets.VBox([self._image, self._status]).add_class("labkit-live")
+            self._display = display(self._box, display_id=True)
+
+    def is_due(self) -> bool:
+        return self.is_live and self._pacer.is_due()
+
+    def update(self, traces: Sequence[Trace]) -> None:
+        self.set_frame(*self._pacer.render(traces))
+
+    def set_frame(self, png: bytes, status: str) -> None:
+        """Safe to call from any thread."""
+        self._image.value, self._status.value = png, status
+
+    def finish(self, traces: Sequence[Trace]) -> None:
+        if not self.is_live:
+            print(to_text(summarize(traces)), file=sys.stderr)
+            return
+        output = _figure_output(self._pacer.plotter.png(traces), traces)
+        self._display.update(output.pop("data"), **output)
+        for widget in (self._box, self._image, self._status):
+            widget.layout.close()
+            widget.close()
+        self._status.style.close()
+        show_blocks(summarize(traces))
+
+
+def _plotter(view: str) -> "Plotter":
+    from labkit.views.figure import Plotter  # scripts that draw nothing are spared matplotlib
+
+    return Plotter(view)
+
+
+def _figure_output(png: bytes, traces: Sequence[Trace]) -> dict[str, Any]:
+    names = ", ".join(trace.label or "the run" for trace in traces)
+    data = {"image/png": base64.b64encode(png).decode(), "text/plain": f"<Plot of {names}>"}
+    return {"data": data, "raw": True, "metadata": {"image/png": {"width": _WIDTH_PIXELS}}}
