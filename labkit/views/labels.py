@@ -39,7 +39,7 @@ def label_lines(axes: Axes, ends: list[LineEnd]) -> None:
             verticalalignment="center",
             parse_math=False,
             annotation_clip=False,
-            arrowprops={"arrowstyle": "-", "color": end.colour, "alpha": 0.3, "relpos": (0, 0.5), "lw": 0.8},
+            arrowprops={"arrowstyle": "-", "color": end.colour, "relpos": (0, 0.5), "lw": 0.7, "ls": ":"},
         )
 
 

@@ -1,0 +1,1 @@
+"""What the lessons import: generated data, diagrams and small measurements."""
