@@ -80,8 +80,8 @@ def main() -> int:
     for start_method in sorted(multiprocessing.get_all_start_methods()):
         control, plain, shared = (in_new_interpreter(container, start_method) for container in CONTAINERS)
         ratios.append((shared - control) / (plain - control))
-        sizes = " | ".join(f"{size / 1e6:.1f} MB" for size in (control, plain - control, shared - control))
-        print(f"| {start_method} | {sizes} | {ratios[-1]:.1%} |", flush=True)
+        sizes = " | ".join(f"{size / 1e6:z.1f} MB" for size in (control, plain - control, shared - control))
+        print(f"| {start_method} | {sizes} | {ratios[-1]:z.1%} |", flush=True)
     return int(max(ratios) > TARGET)
 
 
