@@ -49,7 +49,7 @@ def _run_trial(request: Message, channel: Channel, kernel: int) -> Message:
     try:
         for descriptor in request["descriptors"]:
             os.close(descriptor)
-        channel.send({"pid": pid})
+        channel.send({"pid": pid, "folder": folder})
         return {"exit_code": _wait(pid, channel, kernel)}
     finally:
         with contextlib.suppress(OSError):

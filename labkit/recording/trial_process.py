@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import selectors
+import shutil
 import signal
 import socket
 import sys
@@ -28,6 +29,7 @@ class TrialProcess:
         self._outcome: Outcome = "running"
         self._error: str | None = None
         self._pid: int | None = None
+        self._folder: str | None = None
         self._has_ended = False
         with contextlib.ExitStack() as cleanup:
             self._recorder = Recorder(settings)
@@ -119,8 +121,10 @@ class TrialProcess:
             if self._pid is not None:
                 with contextlib.suppress(OSError):
                     os.killpg(self._pid, signal.SIGKILL)
+            if self._folder:
+                shutil.rmtree(self._folder, ignore_errors=True)
         if "pid" in message:
-            self._pid = message["pid"]
+            self._pid, self._folder = message["pid"], message["folder"]
         else:
             self._end(message["exit_code"])
 

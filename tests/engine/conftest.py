@@ -1,0 +1,17 @@
+import pytest
+from support import Kernel
+
+
+@pytest.fixture
+def own_kernel(tmp_path):
+    kernel = Kernel(tmp_path)
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
+    kernel.run("import labkit, torch\nfrom torch.utils.data import DataLoader")
+    yield kernel
+    kernel.close()

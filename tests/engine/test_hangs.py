@@ -1,0 +1,73 @@
+import multiprocessing
+import re
+import threading
+import time
+
+import pytest
+from torch.utils.data import DataLoader
+
+import labkit
+
+pytestmark = pytest.mark.slow
+
+
+def _load(fetch, count=8):
+    class Items:
+        def __len__(self):
+            return count
+
+        def __getitem__(self, index):
+            fetch(index)
+            return index
+
+    return list(DataLoader(Items(), num_workers=2, multiprocessing_context="fork"))
+
+
+def _block(index):
+    if index == 5:
+        lock = threading.Lock()
+        lock.acquire()
+        lock.acquire()  # blocks
+
+
+def _hold_the_gil(index):
+    if index == 5:
+        re.match("(a+)+b", "a" * 99)  # spins
+
+
+@pytest.mark.parametrize(
+    ("fetch", "activity", "mark"), [(_block, "lock", "blocks"), (_hold_the_gil, "running", "spins")]
+)
+def test_hang_names_the_worker_the_line_and_the_wait(fetch, activity, mark):
+    run = labkit.trial(_load, args=(fetch,), hang_after=2)
+    (stuck,) = run.trace.hang.stuck
+    assert run.outcome == "hung"
+    assert run.trace.steps <= 5  # a worker that keeps the GIL cannot send its finished batches either
+    assert (stuck.worker, stuck.activity) == (1, activity)
+    assert stuck.place.source.endswith(f"# {mark}")
+    assert "worker 1" in str(run)
+
+
+def test_plain_child_blocked_on_a_lock_is_a_hang():
+    def join_child():
+        child = multiprocessing.get_context("fork").Process(target=_block, args=(5,))
+        child.start()
+        child.join()
+
+    run = labkit.trial(join_child, hang_after=1)
+    assert run.outcome == "hung"
+    assert run.trace.hang.stuck[0].place.source.endswith("# blocks")
+
+
+def test_slow_loader_that_delivers_is_no_hang():
+    assert labkit.trial(_load, args=(lambda _: time.sleep(0.4), 24), hang_after=3).outcome == "finished"
+
+
+def test_long_pause_beside_idle_workers_is_no_hang():
+    def pause():
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            for index in DataLoader(range(2), num_workers=1, multiprocessing_context="fork"):
+                time.sleep(2 * int(index))
+            pool.apply(time.sleep, (2,))
+
+    assert labkit.trial(pause, hang_after=1).outcome == "finished"

@@ -1,0 +1,66 @@
+"""Waiting, and a real kernel, for tests."""
+
+import os
+import time
+
+import psutil
+from jupyter_client.manager import start_new_kernel
+
+MB = 10**6
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Kernel:
+    """An IPython kernel whose temporary files all go to `temporary`."""
+
+    def __init__(self, folder):
+        self.temporary = folder / "tmp"
+        self.temporary.mkdir()
+        # torch makes this folder as it is imported, wherever it is used.
+        environment = {"TMPDIR": str(self.temporary), "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
+        self.manager, self.client = start_new_kernel(cwd=str(folder), env=os.environ | environment)
+        self.process = psutil.Process(self.manager.provisioner.pid)
+
+    def start(self, code):
+        self._request = self.client.execute(code)
+
+    def outputs(self):
+        """What the cell shows in the end, as (kind, content) pairs."""
+        shown = []
+        while True:
+            message = self.client.get_iopub_msg(timeout=180)
+            kind, content = message["msg_type"], message["content"]
+            if message["parent_header"].get("msg_id") != self._request:
+                continue
+            if kind == "status" and content["execution_state"] == "idle":
+                return shown
+            if kind == "update_display_data":
+                name = content["transient"]
+                shown = [(was, content if old.get("transient") == name else old) for was, old in shown]
+            elif kind in ("stream", "display_data", "execute_result", "error"):
+                shown.append((kind, content))
+
+    def run(self, code):
+        """The cell's output as text. An error in the cell fails the test."""
+        self.start(code)
+        outputs = self.outputs()
+        assert not [content["traceback"] for kind, content in outputs if kind == "error"]
+        return "\n".join(content.get("text") or content["data"]["text/plain"] for _, content in outputs)
+
+    def close(self):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
