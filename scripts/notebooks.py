@@ -1,6 +1,7 @@
 """Build the notebooks from their jupytext twins, or carry a notebook's edits back to its twin."""
 
 import argparse
+import base64
 import hashlib
 import os
 import sys
@@ -15,6 +16,7 @@ from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernel
 from nbformat import NotebookNode
 
 NOTEBOOKS = Path(__file__).resolve().parents[1] / "notebooks"
+README_FIGURE = NOTEBOOKS.parent / "docs" / "figure.png"  # from the cell that is tagged "readme"
 CELL_TIMEOUT = 300
 METADATA = {
     "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
@@ -71,6 +73,9 @@ def build(twin: Path) -> None:
     )
     client.execute()
     _write(target, nbformat.writes(normalize(notebook)) + "\n")
+    for cell in notebook.cells:
+        if "readme" in cell.metadata.get("tags", ()):
+            README_FIGURE.write_bytes(base64.b64decode(cell.outputs[0].data["image/png"]))
 
 
 def update_twin(path: Path) -> None:

@@ -1,1 +1,20 @@
 """What the lessons import: generated data, diagrams and small measurements."""
+
+from labkit.course.devices import growth, limit_device, pick_device
+from labkit.course.diagrams import diagram
+from labkit.course.graphs import draw_graph, graph_bytes
+from labkit.course.photos import photo_paths, write_image_folder, write_photos
+from labkit.course.threads import wait_for_idle_threads
+
+__all__ = [
+    "diagram",
+    "draw_graph",
+    "graph_bytes",
+    "growth",
+    "limit_device",
+    "photo_paths",
+    "pick_device",
+    "wait_for_idle_threads",
+    "write_image_folder",
+    "write_photos",
+]

@@ -1,6 +1,7 @@
 """Send code that was written in a notebook cell to another process, with its source lines."""
 
 import dis
+import importlib
 import io
 import linecache
 import marshal
@@ -9,7 +10,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from multiprocessing.reduction import ForkingPickler
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -57,6 +58,9 @@ class _CellPickler(cloudpickle.Pickler):  # type: ignore[misc]
             name = cell_name(file) or file
             is_cell = name.startswith("<")
             return _load_code, (marshal.dumps(value), name, linecache.getlines(file) if is_cell else None)
+        is_odd_module = isinstance(value, ModuleType) and type(value) is not ModuleType
+        if is_odd_module and sys.modules.get(name := value.__name__) is value:  # as torch.backends.cudnn is
+            return importlib.import_module, (name,)
         reduced = super().reducer_override(value)
         is_cell_function = type(value) is FunctionType and value.__globals__.get("__name__") == "__main__"
         if is_cell_function and reduced is not NotImplemented:

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from labkit.trace import Trace
 from labkit.views.memory_plot import Panel, has_common_steps, memory_panels, name_x_axis
 from labkit.views.progress_plot import draw_activity, draw_progress
-
-WIDTH_PIXELS = 900
+from labkit.views.style import WIDTH_PIXELS
 
 # In inches. A fixed layout is several times faster than a solved one, and does not jump about.
 _WIDTH, _LEFT, _RIGHT = 10.0, 0.95, 2.75

@@ -9,6 +9,8 @@ from labkit.views.style import FONT_SIZE
 
 _LINE_POINTS = FONT_SIZE * 1.25
 _WIDTH_CHARACTERS = 27
+# Faint enough not to be taken for data.
+_LEADER = {"arrowstyle": "-", "relpos": (0, 0.5), "lw": 0.9, "ls": (0, (1, 4)), "alpha": 0.7}
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ def label_lines(axes: Axes, ends: list[LineEnd]) -> None:
     bottom, top = axes.get_ylim()
     line_height = (top - bottom) * _LINE_POINTS / (axes.bbox.height * 72 / axes.figure.dpi)
     ends = sorted(ends, key=lambda end: end.y)
-    texts = [textwrap.wrap(end.text, _WIDTH_CHARACTERS, max_lines=2, placeholder="…") for end in ends]
+    texts = [_wrapped(end.text) for end in ends]
     heights = [(len(lines) + 0.15) * line_height for lines in texts]
     for end, lines, y in zip(
         ends, texts, _spread([end.y for end in ends], heights, bottom, top), strict=True
@@ -39,8 +41,17 @@ def label_lines(axes: Axes, ends: list[LineEnd]) -> None:
             verticalalignment="center",
             parse_math=False,
             annotation_clip=False,
-            arrowprops={"arrowstyle": "-", "color": end.colour, "relpos": (0, 0.5), "lw": 0.7, "ls": ":"},
+            arrowprops=_LEADER | {"color": end.colour},
         )
+
+
+def _wrapped(text: str) -> list[str]:
+    parts = text.splitlines()[:2]
+    return [
+        line
+        for part in parts
+        for line in textwrap.wrap(part, _WIDTH_CHARACTERS, max_lines=2, placeholder="…")
+    ]
 
 
 def _spread(wanted: list[float], heights: list[float], bottom: float, top: float) -> list[float]:

@@ -53,7 +53,7 @@ def _draw_tree(axes: Axes, traces: Sequence[Trace], by_steps: bool) -> None:
             axes.plot(*points[-1], "X", color=style["color"], markersize=12, markeredgecolor="white")
     highest = max((trace.peak for trace in traces), default=0)
     # A budget far above the curves would flatten them.
-    budgets = {trace.budget for trace in traces if trace.budget and trace.budget < 2.5 * highest}
+    budgets = {trace.budget for trace in traces if trace.budget and trace.budget < 1.5 * highest}
     for budget in budgets:
         axes.axhline(budget / MB, color=MUTED, linewidth=1.2, linestyle=(0, (4, 3)))
         axes.annotate(
@@ -116,9 +116,12 @@ def _placed_samples(trace: Trace, by_steps: bool) -> list[tuple[float, Sample]]:
         (step, max(samples, key=lambda sample: (sample.memory, sample.device_memory)))
         for step, samples in itertools.groupby(trace.loop_samples, trace.position)
     ]
-    # Workers leave after the last batch. That drop is no step of the loop.
-    if len(placed) > 2 and len(placed[-1][1].workers) < len(placed[-2][1].workers):
-        placed.pop()
+    # After the last step, workers leave and variables are freed. That drop is no step of the loop.
+    if len(placed) > 2 and trace.outcome == "finished":
+        (_, before), (_, last) = placed[-2:]
+        is_lower = last.memory < before.memory * 0.98 or last.device_memory < before.device_memory * 0.98
+        if is_lower or len(last.workers) < len(before.workers):
+            placed.pop()
     return placed
 
 

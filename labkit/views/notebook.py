@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from labkit.errors import LabkitError
 from labkit.trace import Trace
 from labkit.views.document import Block, Paragraph, to_html, to_text
+from labkit.views.style import WIDTH_PIXELS
 from labkit.views.summary import status_line, summarize
 
 if TYPE_CHECKING:
     from labkit.views.figure import Plotter
 
 VIEWS = ("auto", "time", "progress")
-_WIDTH_PIXELS = 900
 
 
 def check_view(view: str) -> None:
@@ -77,7 +77,7 @@ class LiveView:
 
             self._pacer = FramePacer(view)
             png, status = self._pacer.render([first])
-            layout = ipywidgets.Layout(width=f"{_WIDTH_PIXELS}px", max_width="100%")
+            layout = ipywidgets.Layout(width=f"{WIDTH_PIXELS}px", max_width="100%")
             self._image = ipywidgets.Image(value=png, format="png", layout=layout)
             self._status = ipywidgets.HTML(status)
             self._box = ipywidgets.VBox([self._image, self._status]).add_class("labkit-live")
@@ -115,4 +115,4 @@ def _plotter(view: str) -> "Plotter":
 def _figure_output(png: bytes, traces: Sequence[Trace]) -> dict[str, Any]:
     names = ", ".join(trace.label or "the run" for trace in traces)
     data = {"image/png": base64.b64encode(png).decode(), "text/plain": f"<Plot of {names}>"}
-    return {"data": data, "raw": True, "metadata": {"image/png": {"width": _WIDTH_PIXELS}}}
+    return {"data": data, "raw": True, "metadata": {"image/png": {"width": WIDTH_PIXELS}}}

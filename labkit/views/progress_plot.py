@@ -10,11 +10,11 @@ from matplotlib.ticker import MaxNLocator
 
 from labkit.trace import Activity, Trace
 from labkit.views.labels import LineEnd, label_lines
-from labkit.views.style import BROKEN, FONT_SIZE, line_styles, style_axes
+from labkit.views.style import BROKEN, FONT_SIZE, MUTED, line_styles, style_axes
 
 _LOOKS: dict[Activity, tuple[str, str]] = {
     "running": ("working", "#009E73"),
-    "idle": ("idle, waiting for work", "#CFCFCF"),
+    "idle": ("idle", "#CFCFCF"),
     "lock": ("waiting on a lock", BROKEN),
     "sleeping": ("sleeping", "#F0E442"),
     "reading": ("waiting for input", "#56B4E9"),
@@ -30,10 +30,12 @@ def draw_progress(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
     for trace, style in zip(traces, line_styles([trace.label for trace in traces]), strict=True):
         steps = [trace.position(sample) if trace.steps else 0 for sample in trace.samples]
         axes.plot([sample.seconds for sample in trace.samples], steps, linewidth=2.6, **style)
-        if trace.outcome not in ("running", "finished"):
-            axes.plot(trace.seconds, trace.steps, "X", color=style["color"], markersize=12, clip_on=False)
-        text = f"{trace.label}: stuck after {trace.steps:,}" if trace.hang else trace.label
-        ends.append(LineEnd(text.removeprefix(": "), trace.seconds, trace.steps, style["color"]))
+        if trace.outcome != "running":
+            mark, size = ("o", 9) if trace.outcome == "finished" else ("X", 12)
+            axes.plot(trace.seconds, trace.steps, mark, color=style["color"], markersize=size, clip_on=False)
+        state = f"stuck after {trace.steps:,}" if trace.hang else ""
+        text = "\n".join(filter(None, (trace.label, state)))
+        ends.append(LineEnd(text, trace.seconds, trace.steps, style["color"]))
     highest = max([1, *(trace.steps for trace in traces)])
     axes.set_ylim(-0.03 * highest, 1.12 * highest)
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
@@ -50,10 +52,6 @@ def draw_activity(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
             axes.broken_barh(stretches, (row - 0.38, 0.76), color=_LOOKS[activity][1], linewidth=0)
             seen.add(_LOOKS[activity])
     names = [f"worker {worker}" for _, worker, _ in rows]
-    if len(traces) > 1:
-        for row, (trace, _, _) in enumerate(rows):
-            text = trace.label[:40]
-            axes.text(0.01, row, text, transform=axes.get_yaxis_transform(), va="center", parse_math=False)
     every = len(rows) // 10 + 1
     axes.set_yticks(range(0, len(rows), every), names[::every])
     axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
@@ -62,7 +60,23 @@ def draw_activity(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
         for text, colour in dict(_LOOKS.values()).items()
         if (text, colour) in seen
     ]
-    axes.legend(handles=key, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=FONT_SIZE)
+    if len(traces) == 1:
+        axes.legend(
+            handles=key, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=FONT_SIZE
+        )
+        return
+    # The margin is needed for the names of the runs.
+    tight = {"frameon": False, "handlelength": 1, "columnspacing": 1, "borderpad": 0, "borderaxespad": 0.3}
+    axes.legend(
+        handles=key, loc="lower left", bbox_to_anchor=(0.47, 1), ncols=4, fontsize=FONT_SIZE - 1, **tight
+    )
+    for trace, style in zip(traces, line_styles([trace.label for trace in traces]), strict=True):
+        if own := [row for row, (owner, _, _) in enumerate(rows) if owner is trace]:
+            axes.axhline(own[-1] + 0.5, color=MUTED, linewidth=0.8)
+            look = {"color": style["color"], "fontsize": FONT_SIZE, "va": "center", "parse_math": False}
+            axes.text(
+                1.025, sum(own) / len(own), trace.label[:27], transform=axes.get_yaxis_transform(), **look
+            )
 
 
 def _spans(trace: Trace) -> dict[int, dict[Activity, list[tuple[float, float]]]]:

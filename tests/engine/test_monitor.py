@@ -26,14 +26,15 @@ def _hooked():
 
 
 def test_records_this_process_and_leaves_no_hook_or_helper(tmp_path):
-    before = _hooked(), psutil.Process().children()
+    hooks, children = _hooked(), set(psutil.Process().children())
     with labkit.monitor(save=tmp_path / "run.json") as run:
         torch.nn.Linear(1, 1)(torch.ones(1))
         kept = [b"x" * (10 * MB) for _ in DataLoader(range(10))]
     assert (run.outcome, run.trace.steps, len(kept)) == ("finished", 10, 10)
     assert run.trace.samples[-1].memory - run.trace.samples[0].memory > 50 * MB
     assert labkit.load(tmp_path / "run.json").trace == run.trace
-    assert (_hooked(), psutil.Process().children()) == before
+    assert _hooked() == hooks
+    assert set(psutil.Process().children()) <= children
 
 
 def test_nested_monitors_count_their_own_steps():

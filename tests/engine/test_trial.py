@@ -185,3 +185,11 @@ def test_compare_takes_new_and_earlier_runs():
 def test_bad_arguments_say_what_to_do(arguments, message):
     with pytest.raises(ValueError, match=message):
         labkit.trial(**{"fn": print} | arguments)
+
+
+def test_code_may_name_modules_of_their_own_class():
+    def choose_algorithms():
+        torch.backends.cudnn.benchmark = True
+        return torch.backends.cudnn.benchmark, torch.ops.aten.add(1, 2)
+
+    assert labkit.trial(choose_algorithms).value == (True, 3)

@@ -1,0 +1,112 @@
+"""The lessons' diagrams. They show mechanisms, and hold no measured figure."""
+
+from collections.abc import Callable
+
+from labkit.course.sketch import Sketch
+from labkit.errors import LabkitError
+from labkit.views.style import BROKEN, FAINT, FIXED, INK, MUTED
+
+
+def diagram(name: str) -> Sketch:
+    """The diagram called `name`. Leave it as a cell's last expression to see it."""
+    if name not in _DIAGRAMS:
+        raise LabkitError(f"There is no diagram {name!r}. Choose from: {', '.join(_DIAGRAMS)}.")
+    return _DIAGRAMS[name]()
+
+
+def _shared_pages() -> Sketch:
+    sketch = Sketch("how RSS, PSS and USS count the pages that a worker shares", 33)
+    sketch.write((36, 30), "shared by 3 processes", bold=True)
+    sketch.write((69.5, 30), "its own", bold=True)
+    rows = (("RSS", 1.0, "6 + 2 = 8 pages"), ("PSS", 1 / 3, "6 ÷ 3 + 2 = 4 pages"), ("USS", 0.0, "2 pages"))
+    for row, (name, share, total) in enumerate(rows):
+        y = 20 - 9 * row
+        sketch.write((3, y + 3.5), name, bold=True, size=16, ha="left")
+        for page in range(6):
+            sketch.box((12 + 8 * page, y), (7, 7), FAINT)
+            if share:
+                sketch.box((12 + 8 * page, y), (7, 7 * share), MUTED)
+        for page in range(2):
+            sketch.box((62 + 8 * page, y), (7, 7), INK)
+        sketch.write((79.5, y + 3.5), total, ha="left")
+    return sketch
+
+
+def _copy_on_write() -> Sketch:
+    sketch = Sketch("a worker copies each page of a list that it reads, and none of a buffer", 47)
+    read_pages = (0, 2, 3)
+    sketch.write(
+        (2, 44), "A list: every path is an object, with a reference count", BROKEN, bold=True, ha="left"
+    )
+    for y, owner in ((35, "parent"), (24, "worker"), (8.5, "parent"), (2, "worker")):
+        sketch.write((2, y + 2.7), owner, MUTED, ha="left")
+    for page in range(4):
+        x = 11 + 16 * page
+        sketch.tile((x, 35), (15, 5.5), f"{'abcd'[page]}.jpg, count 1", FAINT, INK)
+        if page in read_pages:
+            sketch.tile((x, 24), (15, 5.5), f"{'abcd'[page]}.jpg, count 2", BROKEN)
+            sketch.arrow((x + 7.5, 34.6), (x + 7.5, 30), BROKEN)
+            sketch.write((x + 8.5, 32.4), "copy", BROKEN, ha="left")
+        else:
+            sketch.box((x, 24), (15, 5.5), "white", MUTED, "--")
+            sketch.write((x + 7.5, 26.75), "not read yet", MUTED)
+    sketch.write((76, 32), "Reading a path writes\nits count. So Linux\ncopies the whole page.", ha="left")
+    sketch.write((2, 17.5), "One buffer: the paths are plain bytes", FIXED, bold=True, ha="left")
+    for page in range(4):
+        x = 11 + 16 * page
+        sketch.tile((x, 8.5), (15, 5.5), f"{'abcd'[page]}.jpg", FAINT, INK)
+        sketch.box((x, 2), (15, 5.5), "white", FIXED, "--")
+        sketch.write((x + 7.5, 4.75), "still shared", FIXED)
+    sketch.write((76, 8), "Reading writes nothing,\nso nothing is copied.", ha="left")
+    return sketch
+
+
+def _forked_pool() -> Sketch:
+    sketch = Sketch("a forked worker has the record of OpenCV's pool, but not its threads", 47)
+    for left, title, has_helpers in ((1, "Parent, after the preview", True), (59, "Forked worker", False)):
+        sketch.write((left + 20, 44.3), title, bold=True, size=15)
+        sketch.box((left, 9), (40, 32.5), "white", MUTED)
+        sketch.write((left + 20, 39.2), "memory", MUTED)
+        sketch.tile(
+            (left + 2, 29), (36, 8), "OpenCV's record of its pool:\n“3 helpers, all asleep”", FAINT, INK
+        )
+        sketch.write((left + 20, 22.4), "threads", MUTED)
+        sketch.tile((left + 2, 12), (8.1, 8), "main", INK)
+        for helper in (1, 2, 3):
+            x = left + 2 + 9.3 * helper
+            if has_helpers:
+                sketch.tile((x, 12), (8.1, 8), "helper", MUTED)
+            else:
+                sketch.box((x, 12), (8.1, 8), "white", BROKEN, "--")
+                sketch.write((x + 4.05, 16), "gone", BROKEN)
+    for y, text in ((33, "fork copies\nall memory"), (16, "but only the\ncalling thread")):
+        sketch.arrow((42, y), (58, y))
+        sketch.write((50, y + 3.6), text)
+    sketch.write((21, 4), "To shrink the pool, OpenCV wakes a\nhelper and waits for it to leave.")
+    sketch.write((79, 4), "Here no helper can wake,\nso the wait never ends.", BROKEN, bold=True)
+    return sketch
+
+
+def _chain_of_references() -> Sketch:
+    sketch = Sketch("a kept tensor keeps its whole storage and its graph", 33)
+    sketch.tile((2, 13), (17, 8), "predictions\n(a list)", FAINT, INK)
+    sketch.tile((26, 13), (14, 8), "a tensor", INK)
+    sketch.arrow((19.3, 17), (25.7, 17))
+    for y, held, cut in (
+        (22, "its whole storage,\nhowever little it shows", ".item() or .clone()\nof what you need"),
+        (4, "its graph, with every\nsaved activation", "torch.no_grad()\nor .detach()"),
+    ):
+        sketch.arrow((40.3, 17), (47.7, y + 4), BROKEN)
+        sketch.tile((48, y), (27, 8), held, BROKEN)
+        sketch.write((77.5, y + 4), cut, FIXED, ha="left")
+    sketch.write((61.5, 17), "what it keeps alive", BROKEN, bold=True)
+    sketch.write((77.5, 17), "what lets it go", FIXED, bold=True, ha="left")
+    return sketch
+
+
+_DIAGRAMS: dict[str, Callable[[], Sketch]] = {
+    "shared pages": _shared_pages,
+    "copy-on-write": _copy_on_write,
+    "forked pool": _forked_pool,
+    "chain of references": _chain_of_references,
+}

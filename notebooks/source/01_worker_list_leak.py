@@ -1,0 +1,336 @@
+# %% [markdown]
+# # 01 · The worker list leak
+#
+# > I train an image classifier with 8 workers, on a machine with 64 GB of RAM. With 7 million images it was
+# > fine. With 10 million, RAM rises step by step, and after four hours the job is killed. With
+# > `num_workers=0` nothing rises. My Dataset holds two lists, and never adds to them.
+#
+# **You will learn**
+#
+# - why only *reading* a list costs memory in every worker
+# - to forecast that cost for your own dataset
+# - two fixes that work, and two popular ones that do not
+#
+# **Needs** Linux. No GPU. About 25 minutes to read, a minute to run, and 1.5 GB of memory.
+
+# %%
+import gc
+import multiprocessing
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+
+import labkit
+from labkit import course
+
+# %% [markdown]
+# ## The broken code
+#
+# A list of paths and a list of labels: most Datasets start like this.
+#
+# Decoding half a million JPEG files would take minutes. So this Dataset **reads every path, but skips the
+# decoding**, and the loop has no model. Neither has a part in the leak. A run further down decodes real files.
+
+# %%
+COUNT = 500_000
+
+
+class Photos(Dataset):
+    def __init__(self, count, container=list):
+        self.paths = container(course.photo_paths(count))
+        self.labels = container(index % 1000 for index in range(count))
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __getitem__(self, index):
+        path = self.paths[index]
+        return len(path), int(self.labels[index])  # a real Dataset would open the file here
+
+
+def read_all(dataset, workers=4, epochs=1):
+    start = "fork" if workers else None  # Linux's default up to Python 3.13
+    loader = DataLoader(dataset, 250, shuffle=True, num_workers=workers, multiprocessing_context=start)
+    for _ in range(epochs):
+        for _batch in loader:
+            pass
+
+
+# %% [markdown]
+# **Predict.** Nothing here appends, caches or keeps anything. Will memory stay flat, rise without end, or rise
+# and then level off?
+#
+# ## Run it
+
+# %%
+# PyTorch warns when there are more workers than cores. Here that only costs time.
+os.environ["PYTHONWARNINGS"] = "ignore:This DataLoader will create"
+broken = labkit.trial(lambda: read_all(Photos(COUNT)), label="broken: 4 workers", max_memory="1.5GB")
+
+# %% [markdown]
+# Memory rises, and the lower plot shows where: in every worker, by the same amount. Then it levels off.
+#
+# Turn one knob, the number of workers. The last run is a control with as many items but no paths, which
+# shows what four workers cost by themselves.
+
+
+# %%
+class NoPaths(Dataset):
+    def __len__(self):
+        return COUNT
+
+    def __getitem__(self, index):
+        return 0, index % 1000
+
+
+knob = labkit.compare(
+    {
+        "broken: 4 workers": broken,
+        "broken: 2 workers": lambda: read_all(Photos(COUNT), workers=2),
+        "no workers": lambda: read_all(Photos(COUNT), workers=0),
+        "control: no paths": lambda: read_all(NoPaths()),
+    },
+    max_memory="1.5GB",
+)
+
+# %%
+four, two, none, control = (run.trace for run in knob.values())
+copied = four.worker_peak - control.worker_peak
+assert copied > 80 * COUNT, "each worker should copy at least 80 bytes a path"
+assert four.growth > two.growth + copied > none.growth + 2 * copied, "every worker should add its own copy"
+
+# %% [markdown]
+# ## What happened
+#
+# `fork` gives a worker the parent's memory without copying it. The two share each 4 KB page until one of them
+# writes to it, and only then does Linux copy that page. This is *copy-on-write*.
+#
+# But Python keeps a reference count inside every object, and `path = self.paths[index]` adds one to it. **To
+# read an object is to write to its page.**
+
+# %%
+course.diagram("copy-on-write")
+
+# %% [markdown]
+# We can see this without PyTorch. Fork a child, let it do nothing but look at some of the paths, and measure
+# how much memory becomes its own.
+
+# %%
+paths = list(course.photo_paths(COUNT))
+
+
+def private_megabytes_after(reads):
+    before = psutil.Process().memory_full_info().uss
+    for _ in range(reads):
+        paths[random.randrange(COUNT)]
+    return (psutil.Process().memory_full_info().uss - before) / 1e6
+
+
+with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as fresh_child:
+    shares = [0.001, 0.01, 0.03, 0.1, 0.3, 1]
+    copies = fresh_child.map(private_megabytes_after, [int(share * COUNT) for share in shares], chunksize=1)
+paths.clear()
+
+pd.DataFrame({"MB copied": map(round, copies)}, index=[f"{share:.1%} of the paths" for share in shares])
+
+# %%
+assert copies[0] < copies[-1] / 5, "a few reads should copy little"
+assert copies[3] > copies[-1] * 0.85, "reading a tenth of the paths should copy nearly all of them"
+
+# %% [markdown]
+# ### Why it levels off
+#
+# A page holds some forty paths, so a random tenth of the paths touches nearly every page. After that there is
+# nothing left to copy. The ceiling is **workers × the size of the objects**.
+#
+# With real decoding and a real model, the way up takes hours, and looks like a leak without end. And each
+# epoch starts new workers, which begin again:
+
+# %%
+epochs = labkit.trial(
+    lambda: read_all(Photos(COUNT), workers=2, epochs=2), label="broken: 2 epochs", max_memory="1.5GB"
+)
+
+# %%
+assert epochs.trace.peak < 1.3 * two.peak, "a second epoch should reach the same ceiling, not a higher one"
+
+# %% [markdown]
+# ### A forecast for the reported job
+#
+# The cost is in proportion to the paths and to the workers, so we can scale up what we measured. This is a
+# forecast, not a measurement.
+
+# %%
+bytes_a_path = copied / COUNT
+forecast = bytes_a_path * 10_000_000 * (8 + 1)  # eight copies and the parent's original
+print(f"Measured: each worker copies {bytes_a_path:.0f} bytes a path.")
+print(
+    f"Forecast: 10 million paths and 8 workers take {forecast / 1e9:.0f} GB, {forecast / 64e9:.0%} of 64 GB."
+)
+
+# %%
+assert 5e9 < forecast < 32e9, "the copies should matter, but fall well short of 64 GB"
+
+# %% [markdown]
+# So the copies can push a machine that is nearly full over its limit, but they do not explain all 64 GB.
+# Longer paths, richer labels or one such job for each GPU would multiply them. The report gives too little to
+# say what held the rest.
+#
+# ## The fix
+#
+# Store the paths so that there is no Python object for each. Two ways:
+#
+# - **`np.array`** is the reported fix. It stores the characters in one block.
+# - **`labkit.SharedList`** stores any items as bytes in one block, and builds an object only when you read it.
+
+
+# %% tags=["readme"]
+def as_array(items):
+    return np.array(list(items))
+
+
+fixes = labkit.compare(
+    {
+        "broken: list": broken,
+        "fixed: np.array": lambda: read_all(Photos(COUNT, as_array)),
+        "fixed: SharedList": lambda: read_all(Photos(COUNT, labkit.SharedList)),
+    },
+    max_memory="1.5GB",
+)
+
+# %%
+for label in ("fixed: np.array", "fixed: SharedList"):
+    assert fixes[label].trace.worker_peak - control.worker_peak < copied / 4, f"{label} should copy nothing"
+assert fixes["fixed: SharedList"].trace.peak < fixes["fixed: np.array"].trace.peak
+
+# %% [markdown]
+# Both keep the workers small. They differ in what the one copy costs: NumPy gives every path four bytes a
+# character of the *longest* path, so one long path makes them all long.
+
+# %%
+some = list(course.photo_paths(10_000))
+with_long_path = [*some, "/" + "long/" * 50]
+sizes = pd.DataFrame(
+    {
+        container.__name__: [container(items).nbytes / len(items) for items in (some, with_long_path)]
+        for container in (np.array, labkit.SharedList)
+    },
+    index=["bytes a path", "with one path of 250 characters"],
+)
+sizes.round().astype(int)
+
+# %%
+assert sizes["array"].iloc[1] > 4 * sizes["array"].iloc[0] > 12 * sizes["SharedList"].iloc[1]
+
+# %% [markdown]
+# The price of either is that each read builds a new object. That takes a microsecond or so, against
+# milliseconds to decode an image. And a `SharedList` is read-only.
+#
+# ## Fixes that do not work
+#
+# - An array with **`dtype=object`** looks like the fix, but holds pointers to the same Python objects. So does
+#   a pandas column of that dtype.
+# - **`gc.freeze()`** keeps the garbage collector from writing to the objects. It does not stop reference
+#   counting.
+
+
+# %%
+def as_object_array(items):
+    return np.array(list(items), dtype=object)
+
+
+def read_frozen():
+    dataset = Photos(COUNT)
+    gc.freeze()
+    read_all(dataset)
+
+
+failures = labkit.compare(
+    {
+        "broken: object array": lambda: read_all(Photos(COUNT, as_object_array)),
+        "broken: gc.freeze()": read_frozen,
+        "fixed: SharedList": fixes["fixed: SharedList"],
+    },
+    max_memory="1.5GB",
+)
+
+# %%
+for label in ("broken: object array", "broken: gc.freeze()"):
+    assert failures[label].trace.worker_peak - control.worker_peak > copied * 0.7, (
+        f"{label} should still copy"
+    )
+
+# %% [markdown]
+# ## The same leak in `ImageFolder`
+#
+# torchvision's `ImageFolder` keeps a list with one `(path, label)` tuple an image, so it leaks in the same
+# way. `labkit.ImageFolder` takes the same arguments, and keeps that list in a `SharedList`.
+#
+# This time the files are real, and **every image that is read is decoded**. We write 100,000 small JPEG files,
+# and read the first 12,000 of a shuffled epoch.
+
+# %%
+try:
+    from torchvision.datasets import ImageFolder
+
+    print("Using torchvision's ImageFolder.")
+except ImportError:
+    print("torchvision is not installed, so this class stands in for it, with the same list.")
+
+    class ImageFolder(Dataset):
+        def __init__(self, root, transform):
+            folders = sorted(Path(root).iterdir())
+            self.samples = [
+                (os.path.join(folder, name), label)
+                for label, folder in enumerate(folders)
+                for name in sorted(os.listdir(folder))
+            ]
+            self.transform = transform
+
+        def __len__(self):
+            return len(self.samples)
+
+        def __getitem__(self, index):
+            path, label = self.samples[index]
+            return self.transform(Image.open(path).convert("RGB")), label
+
+
+def decode(dataset_class):
+    dataset = dataset_class(course.write_image_folder(100_000), transform=np.array)
+    sampler = torch.utils.data.RandomSampler(dataset, num_samples=12_000)
+    for _batch in DataLoader(dataset, 100, sampler=sampler, num_workers=2, multiprocessing_context="fork"):
+        pass
+
+
+# %%
+folders = labkit.compare(
+    {
+        "broken: ImageFolder": lambda: decode(ImageFolder),
+        "fixed: labkit.ImageFolder": lambda: decode(labkit.ImageFolder),
+    },
+    max_memory="1.5GB",
+)
+
+# %%
+with_list, shared = (run.trace for run in folders.values())
+assert with_list.steps == shared.steps == 120, "both should decode every batch"
+assert with_list.worker_peak > shared.worker_peak + 5e6, "the list should cost each worker megabytes more"
+
+# %% [markdown]
+# The gap is smaller here only because the list is: a fifth as many paths, and half as many workers.
+#
+# If you write such a class yourself, **sort the class names**, as both of these do. The reported Dataset
+# numbered them in `os.listdir` order, so its training and validation folders could disagree on the labels.
+#
+# ## Remember
+#
+# 1. In a forked worker, reading a Python object copies its page. RSS does not show that; USS and PSS do.
+# 2. The cost is workers × the size of the objects. It levels off, and starts again with new workers.
+# 3. Keep per-sample data in one block: `labkit.SharedList`, or an array whose dtype is not `object`.

@@ -1,0 +1,260 @@
+# %% [markdown]
+# # 03 · Graph-retained features
+#
+# > My GPU memory grows steadily through training. The model returns a small feature vector beside its
+# > prediction. The feature takes no part in the loss; I only collect it, to cluster later. It is a few
+# > kilobytes a step, but I lose megabytes.
+#
+# **You will learn**
+#
+# - which part of the graph `backward()` frees, and which part it leaves
+# - to measure what a tensor keeps alive, beside what it shows
+# - to sum losses, and to accumulate gradients, without keeping graphs
+#
+# **Needs** about 25 minutes to read, a minute to run, and 1.5 GB of memory. It uses a GPU if there is one.
+# Without one, the same thing happens in host memory.
+
+# %%
+import os
+
+import pandas as pd
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+import labkit
+from labkit import course
+
+# Make Linux's allocator give freed tensors back at once, so that the plots show only what is kept.
+os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
+
+device = course.pick_device()
+budget = "1.5GB" if device == "cpu" else None  # a GPU's driver needs host memory of its own
+print(f"Tensors go to: {device}")
+
+# %% [markdown]
+# ## The broken code
+#
+# One trunk feeds two heads. The loss uses the classifier's output, and the loop collects the projector's.
+
+
+# %%
+class Net(nn.Module):
+    def __init__(self, width=2048):
+        super().__init__()
+        self.trunk = nn.Sequential(nn.Linear(64, 128), nn.ReLU())
+        self.classifier = nn.Linear(128, 10)
+        self.projector = nn.Sequential(nn.Linear(128, width), nn.ReLU(), nn.Linear(width, 8))
+
+    def forward(self, inputs):
+        hidden = self.trunk(inputs)
+        return self.classifier(hidden), self.projector(hidden)
+
+
+def batches(count, device=device):
+    for _ in range(count):
+        yield torch.randn(256, 64, device=device), torch.randint(10, (256,), device=device)
+
+
+def train(keep=lambda feature: feature, width=2048):
+    model = Net(width).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    features = []
+    for inputs, labels in batches(300):
+        logits, feature = model(inputs)
+        optimizer.zero_grad()
+        cross_entropy(logits, labels).backward()
+        optimizer.step()
+        features.append(keep(feature))
+
+
+# %% [markdown]
+# **Predict.** A feature is 256 × 8 floats, or 8 KB, so all 300 come to 2.5 MB. Every step calls `backward()`.
+# By how much will memory grow?
+#
+# ## Run it
+
+# %%
+broken = labkit.trial(train, label="broken", max_memory=budget)
+
+# %%
+kept_bytes = 300 * 256 * 8 * 4
+assert course.growth(broken) > 100 * kept_bytes, "memory should grow by far more than the features' size"
+
+# %% [markdown]
+# Hundreds of megabytes, for 2.5 MB of features.
+#
+# Turn one knob: the width of the projector's hidden layer. The features stay exactly the same size.
+
+# %%
+knob = labkit.compare(
+    {"broken: width 2048": broken, "broken: width 512": lambda: train(width=512)}, max_memory=budget
+)
+
+# %%
+wide, narrow = map(course.growth, knob.values())
+assert wide > 2 * narrow, "growth should follow the hidden layer's width"
+
+# %% [markdown]
+# The growth follows a layer whose output we never keep.
+#
+# ## What happened
+#
+# In the forward pass, each operation saves the tensors that it will need to compute gradients. The result
+# points to that graph through its `grad_fn`. Here is the real graph of one step, read from the tensors:
+
+# %%
+model = Net()
+inputs, labels = next(batches(1, "cpu"))
+logits, feature = model(inputs)
+loss = cross_entropy(logits, labels)
+course.draw_graph({"loss": loss, "feature": feature}, model)
+
+# %% [markdown]
+# Neighbours often hold the same tensor: a ReLU saves its output, and the next layer saves that as its input.
+# Now call `backward()`, and look again.
+
+# %%
+loss.backward()
+course.draw_graph({"loss": loss, "feature": feature}, model)
+
+# %% [markdown]
+# **`backward()` frees only the operations that it runs through.** It never entered the projector's branch, so
+# that branch lives for as long as `feature` does.
+#
+# Returning the feature is harmless, since the next step replaces it. *Keeping* it is the leak. Compare what
+# each tensor shows with what its graph holds:
+
+# %%
+candidates = {"feature": feature, "feature.detach()": feature.detach(), "loss, after backward()": loss}
+held = pd.DataFrame(
+    [(tensor.nbytes, course.graph_bytes([tensor], model)) for tensor in candidates.values()],
+    index=list(candidates),
+    columns=["visible bytes", "graph-held bytes"],
+)
+held.map("{:,}".format)
+
+# %%
+a_step, after_detach, after_backward = held["graph-held bytes"]
+assert a_step > 200 * feature.nbytes and after_detach == after_backward == 0
+assert 0.7 < course.growth(broken) / (300 * a_step) < 1.5, "300 such graphs should explain the growth"
+
+# %% [markdown]
+# ## The fix
+#
+# `feature.detach()` gives the same numbers with no `grad_fn`, so the graph goes at the end of the step.
+
+# %%
+runs = labkit.compare(
+    {"broken": broken, "fixed: detach()": lambda: train(keep=lambda feature: feature.detach())},
+    max_memory=budget,
+)
+
+# %%
+assert course.growth(runs["fixed: detach()"]) < course.growth(broken) / 4, "detach() should end the growth"
+
+# %% [markdown]
+# It copies nothing, and takes no time. What you give up is a gradient through the stored features. The list
+# still grows by its visible 8 KB a step, and [lesson 04](04_appended_gpu_tensors.ipynb) is about when that
+# matters.
+#
+# ## Fixes that do not work
+#
+# `clone()` and moving to the CPU look as if they cut the tie. But both are differentiable, so the copy points
+# to the original's graph.
+
+# %%
+failures = labkit.compare(
+    {
+        "broken: clone()": lambda: train(keep=lambda feature: feature.clone()),
+        "broken: cpu()": lambda: train(keep=lambda feature: feature.cpu()),
+        "fixed: detach()": runs["fixed: detach()"],
+    },
+    max_memory=budget,
+)
+
+# %%
+for label in ("broken: clone()", "broken: cpu()"):
+    assert course.growth(failures[label]) > 0.7 * course.growth(broken), f"{label} should keep the graphs"
+
+# %% [markdown]
+# ## The same bug in validation
+#
+# This loop has no list at all, only a running total.
+#
+# **Predict.** `total` is a single number. Can it leak?
+
+
+# %%
+def validate(number=lambda loss: loss):
+    model = nn.Sequential(nn.Linear(64, 2048), nn.ReLU(), nn.Linear(2048, 10)).to(device).eval()
+    total = 0
+    for inputs, labels in batches(300):
+        total += number(cross_entropy(model(inputs), labels))
+
+
+totals = labkit.compare(
+    {
+        "broken: total += loss": validate,
+        "fixed: loss.item()": lambda: validate(lambda loss: loss.item()),
+        "fixed: no_grad()": lambda: torch.no_grad()(validate)(),
+    },
+    max_memory=budget,
+)
+
+# %%
+summed, as_float, without_graph = map(course.growth, totals.values())
+assert summed > 400e6 and max(as_float, without_graph) < summed / 4
+
+# %% [markdown]
+# The sum's graph includes the graph of every loss in it, and validation never calls `backward()` to free them.
+# `model.eval()` does not help: it changes dropout and batch normalisation, not autograd.
+#
+# Either fix is enough. So a missing `no_grad()` does not grow by itself; something must also keep the result.
+#
+# ## Gradient accumulation, done right
+#
+# To get a large batch from small ones, add up *gradients*, not losses. Each `backward()` adds to `.grad` and
+# frees its graph. Call `step()` and `zero_grad()` once for the whole group.
+
+
+# %%
+def accumulate(backward_each, group=100):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 2048), nn.ReLU(), nn.Linear(2048, 10)).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(3):
+        optimizer.zero_grad()
+        total = 0
+        for inputs, labels in batches(group):
+            loss = cross_entropy(model(inputs), labels) / group
+            if backward_each:
+                loss.backward()
+            else:
+                total = total + loss
+        if not backward_each:
+            total.backward()
+        optimizer.step()
+    return model[0].weight.detach().cpu()
+
+
+groups = labkit.compare(
+    {"broken: sum the losses": lambda: accumulate(False), "fixed: backward each": lambda: accumulate(True)},
+    view="time",
+    max_memory=budget,
+)
+
+# %%
+at_once, one_by_one = groups.values()
+assert torch.allclose(at_once.value, one_by_one.value, atol=1e-5), "both should learn the same weights"
+peaks = [run.to_frame().filter(regex="allocated|^memory").iloc[:, -1].max() for run in groups.values()]
+assert peaks[0] > peaks[1] + 120, "summing the losses should hold a whole group's graphs at once"
+
+# %% [markdown]
+# The weights come out the same, but the second version holds one small batch's graph at a time.
+#
+# ## Remember
+#
+# 1. A tensor with a `grad_fn` keeps its graph alive. Its own size says nothing about that.
+# 2. `backward()` frees only the branch that it runs through.
+# 3. Whatever outlives the step gets `.detach()`, or `.item()` if it is one number.
