@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 Record = TypeVar("Record")
@@ -14,7 +13,12 @@ def encode(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [encode(item) for item in value]
     if dataclasses.is_dataclass(value):
-        return {name: encode(getattr(value, name)) for name in _field_types(type(value))}
+        sparse = getattr(value, "OMIT_DEFAULTS", False)
+        return {
+            field.name: encode(getattr(value, field.name))
+            for field in dataclasses.fields(value)
+            if not (sparse and getattr(value, field.name) == field.default)
+        }
     return value
 
 
@@ -24,7 +28,10 @@ def decode(kind: type[Record], value: Any) -> Record:
     return record
 
 
-_field_types: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
+@functools.cache
+def _field_types(kind: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 
 def _decode(kind: Any, value: Any) -> Any:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from labkit.frame import Frame
+from labkit.holdings import Census
+
 if TYPE_CHECKING:
     import pandas
 
@@ -19,6 +22,17 @@ Outcome = Literal[
     "killed",
 ]
 Activity = Literal["running", "idle", "lock", "sleeping", "reading", "disk", "stopped", "unknown"]
+
+WAITS: dict[Activity, str] = {
+    "running": "is running, but gets nowhere",
+    "idle": "is waiting for input that does not come",
+    "lock": "is waiting on a lock, with no timeout",
+    "sleeping": "is sleeping",
+    "reading": "is waiting to read from a pipe or socket",
+    "disk": "is waiting for the disk",
+    "stopped": "has been stopped by a signal",
+    "unknown": "is waiting",
+}
 
 # What a step can be, the most telling first. Sample.counts follows this order.
 STEP_UNITS = ("batch", "optimizer step", "backward call", "model call")
@@ -75,20 +89,14 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
-    file: str
-    line: int
-    function: str = ""
-    source: str = ""
-    is_user_code: bool = False
-
-
-@dataclass(frozen=True, slots=True)
 class StuckProcess:
     pid: int
     worker: int | None
     activity: Activity
     stack: tuple[Frame, ...] = ()  # outermost first
+    native_stack: tuple[str, ...] = ()  # innermost first; only where py-spy may attach
+    forked: bool = False
+    lost_threads: tuple[str, ...] = ()  # the parent's Python threads, which the fork did not copy
 
     @property
     def name(self) -> str:
@@ -109,6 +117,15 @@ class Hang:
     stuck: tuple[StuckProcess, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Room:
+    """The limit at which the system would end the job."""
+
+    limit: int
+    source: str  # "host" or "cgroup"
+    reachable: int  # the part of it that this job can have, given what else is running
+
+
 @dataclass(frozen=True)
 class Trace:
     """The measurements of one run."""
@@ -120,13 +137,16 @@ class Trace:
     hang: Hang | None = None
     error: str | None = None  # a traceback, or the signal that ended the process
     notes: tuple[str, ...] = ()  # what could not be measured, and why
+    censuses: tuple[Census, ...] = ()
+    room: Room | None = None
+    watched_from_outside: bool = False
 
     @cached_property
     def unit(self) -> str:
         """What a step is in this run: one of STEP_UNITS, or "second"."""
         return unit_of(self.samples[-1].counts if self.samples else ())
 
-    def position(self, sample: Sample) -> float:
+    def position(self, sample: Sample | Census) -> float:
         """Where `sample` lies on this run's axis, in its unit."""
         return sample.seconds if self.unit == "second" else sample.counts[STEP_UNITS.index(self.unit)]
 
@@ -167,6 +187,12 @@ class Trace:
         if not any(sample.devices for sample in self.samples):
             return None
         return _rise([sample.device_memory for sample in self.loop_samples])
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether it ended for want of memory. A kill counts if the limit was near."""
+        was_full = self.room is not None and self.peak >= 0.8 * self.room.reachable
+        return self.outcome in ("out-of-memory", "over-budget") or (self.outcome == "killed" and was_full)
 
     def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
         """One row a sample, or with `per_process` one row for each process in each sample."""

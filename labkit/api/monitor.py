@@ -117,12 +117,3 @@ def _faults_as_warnings(task: str) -> Iterator[None]:
         yield
     except Exception as error:
         warnings.warn(f"labkit could not {task}: {error}", LabkitWarning, stacklevel=3)
-
-
-def _describe_ending(error: BaseException) -> Message:
-    if isinstance(error, KeyboardInterrupt):
-        return {"outcome": "interrupted"}
-    if isinstance(error, SystemExit) and not error.code:
-        return {"outcome": "finished"}
-    # Only the type: the message may hold a variable's value, and the error is shown anyway.
-    return {"outcome": "out-of-memory" if is_out_of_memory(error) else "error", "error": type(error).__name__}

@@ -83,6 +83,8 @@ def trial_settings(max_memory: int | str | None, hang_after: float, time_limit: 
         time_limit=time_limit,
         interval=0.03,
         duty=0.25,
+        census_interval=0.08,
+        census_duty=0.15,
     )
 
 

@@ -10,6 +10,7 @@ BATCHES, OPTIMIZER_STEPS, BACKWARD_CALLS, MODEL_CALLS = range(4)
 DELIVERIES = 4  # how many waits for a worker have ended
 AWAITED_PID = 5  # the worker being waited for, or 0
 WORKER_NUMBER = 6  # this process's DataLoader worker id plus one, or 0
+IS_ENDING = 7  # the script is over, and waits for the last look
 _SIZE = 8 * 8
 
 

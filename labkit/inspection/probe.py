@@ -13,10 +13,12 @@ import os
 import signal
 import socket
 import threading
+import time
+from types import FrameType
 from typing import Any
 
 from labkit.channel import Channel, nameless_file
-from labkit.inspection.counters import Counters
+from labkit.inspection.counters import IS_ENDING, Counters
 from labkit.inspection.questions import Answers
 from labkit.inspection.stacks import DUMP_SIGNAL
 from labkit.inspection.steps import StepHooks
@@ -37,16 +39,30 @@ class Probe:
         except BaseException:
             connection.close()
             raise
+        self._hooks = hooks
         self._answers = Answers(hooks, threading.get_ident())
         greeting = {
             "pid": os.getpid(),
             "thread": threading.get_ident(),
             "counts": hooks.counters.values.tolist(),
+            "lost_threads": _process.lost_threads,
         }
         with contextlib.suppress(EOFError):
             self._channel.send(greeting, [hooks.counters.descriptor, dump_file])
         # Not a threading.Thread: the job's own list of threads stays as it was.
         _thread.start_new_thread(self._serve, ())
+
+    def keep_for_last_look(self, frames: list[FrameType]) -> None:
+        """Have the remaining censuses include calls that have just ended."""
+        self._answers.ended_frames = frames
+
+    def await_last_look(self, seconds: float) -> None:
+        """Tell the recorder that the program is over, and wait until it hangs up."""
+        if not self._closed:
+            self._hooks.counters.values[IS_ENDING] = 1
+            deadline = time.monotonic() + seconds
+            while not self._closed and time.monotonic() < deadline:
+                time.sleep(0.005)
 
     def close(self) -> None:
         """Disconnect, and with the last probe take every hook out again."""
@@ -107,6 +123,8 @@ class _Process:
 
     def __init__(self) -> None:
         self.probes: list[Probe] = []
+        self.lost_threads: list[str] | None = None  # None unless this process is a fork
+        self._threads_at_fork: list[str] = []
         self._hooks: StepHooks | None = None
         self._dump_file: int | None = None
         self._changing = threading.RLock()
@@ -137,7 +155,13 @@ class _Process:
         for probe in list(self.probes):
             probe.close()
 
+    def before_fork(self) -> None:
+        if self.probes:
+            others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
+            self._threads_at_fork = [thread.name for thread in others if not _is_plumbing(thread)]
+
     def after_fork(self) -> None:
+        self.lost_threads = self._threads_at_fork if self.probes else None
         self._changing = threading.RLock()
         while self.probes:
             self.probes.pop().abandon()
@@ -162,7 +186,13 @@ class _Process:
             settings.pop("labkit", None)
 
 
+def _is_plumbing(thread: threading.Thread) -> bool:
+    """Threads that are made to be lost in a fork."""
+    homes = type(thread).__module__, getattr(vars(thread).get("_target"), "__module__", None) or ""
+    return any(home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython")) for home in homes)
+
+
 _process = _Process()
 atexit.register(_process.close)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_process.after_fork)
+    os.register_at_fork(before=_process.before_fork, after_in_child=_process.after_fork)

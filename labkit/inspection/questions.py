@@ -1,11 +1,15 @@
 """What the recorder can ask a probe."""
 
+import sys
+from types import FrameType
 from typing import Any
 
 from labkit.channel import Message
 from labkit.codec import encode
 from labkit.inspection.devices import read_devices
-from labkit.inspection.stacks import stack_of
+from labkit.inspection.census.taker import CensusTaker
+from labkit.inspection.gate import gate
+from labkit.inspection.stacks import describe_ending, stack_of
 from labkit.inspection.steps import StepHooks
 
 
@@ -13,6 +17,8 @@ class Answers:
     def __init__(self, hooks: StepHooks, thread_id: int) -> None:
         self._hooks = hooks
         self._thread_id = thread_id
+        self._taker = CensusTaker()
+        self.ended_frames: list[FrameType] = []  # kept by the owner for the last look
 
     def to(self, question: Message) -> Message:
         try:
@@ -22,7 +28,18 @@ class Answers:
             return {"number": question["number"], "fault": f"{type(error).__name__}: {error}"}
 
     def close(self) -> None:
-        pass
+        self._taker.close()
+        self.ended_frames = []
+
+    def _census(self, patience: float, is_last: bool) -> Any:
+        with gate.shut(patience) as is_safe:
+            if is_safe:
+                counts = self._hooks.counters.values.tolist()
+                return [*self._taker.take(self.ended_frames, is_last), counts]
+        return None
+
+    def _ending(self) -> Any:
+        return describe_ending(getattr(sys, "last_value", None))
 
     def _devices(self) -> Any:
         return read_devices()

@@ -9,7 +9,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from labkit.trace import Frame
+from labkit.frame import Frame
 
 _LABKIT = str(Path(__file__).parent.parent) + os.sep
 _LIBRARIES = (
@@ -41,6 +41,12 @@ def cell_name(file: str) -> str | None:
     shell = ipython_shell()
     number = getattr(shell.compile, "_filename_map", {}).get(file) if shell else None
     return None if number is None else f"<cell {number}>"
+
+
+def cell_files() -> list[str]:
+    """The notebook cells whose source is known here, the latest first."""
+    files = [file for file in list(linecache.cache) if file.startswith("<cell") or cell_name(file)]
+    return files[::-1]
 
 
 def short_name(file: str) -> str:

@@ -4,9 +4,10 @@ import re
 import signal
 import sys
 import traceback
+from types import FrameType
 
 from labkit.inspection.source import describe_line, is_labkit_file, short_name
-from labkit.trace import Frame
+from labkit.frame import Frame
 
 # faulthandler answers this signal from C, so it works while a thread holds the GIL.
 DUMP_SIGNAL = getattr(signal, "SIGRTMAX", 0) - 3 if sys.platform == "linux" else None
@@ -49,6 +50,20 @@ def describe_exit(exit_code: int, crash_dump: str = "") -> str:
     places = [place for place in places if "runpy" not in place and "<string>" not in place]
     name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
     return "\n".join([*places, f"The process was ended by {name} ({signal.strsignal(-exit_code)})."])
+
+
+def describe_ending(error: BaseException | None) -> dict[str, str]:
+    if isinstance(error, KeyboardInterrupt):
+        return {"outcome": "interrupted"}
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return {"outcome": "finished"}
+    # Only the type: the message may hold a variable's value, and the error is shown anyway.
+    return {"outcome": "out-of-memory" if is_out_of_memory(error) else "error", "error": type(error).__name__}
+
+
+def frames_of(error: BaseException | None) -> list[FrameType]:
+    """The calls that `error` has ended, outermost first."""
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
 
 
 def is_out_of_memory(error: BaseException) -> bool:

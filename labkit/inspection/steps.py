@@ -9,6 +9,7 @@ from typing import Any
 from labkit.errors import LabkitWarning
 from labkit.inspection import counters as slot
 from labkit.inspection.counters import Counters
+from labkit.inspection.gate import gate
 from labkit.inspection.imports import AfterImport
 
 Function = Callable[..., Any]
@@ -111,6 +112,8 @@ class StepHooks:
         backward, is_compiling = torch.autograd.backward, torch.compiler.is_compiling
 
         def counted_backward(*args: Any, **kwargs: Any) -> None:
+            if not is_compiling():
+                gate.wait()  # a thread other than the main one is stopped only here
             backward(*args, **kwargs)
             if not is_compiling():
                 self._count(slot.BACKWARD_CALLS)

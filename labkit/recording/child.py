@@ -21,7 +21,7 @@ import cloudpickle
 from labkit.channel import Channel, Message, read_whole
 from labkit.inspection.probe import Probe
 from labkit.inspection.source import is_labkit_file
-from labkit.inspection.stacks import format_error, is_out_of_memory
+from labkit.inspection.stacks import format_error, frames_of, is_out_of_memory
 from labkit.recording import shipping
 from labkit.system.processes import die_with_parent
 
@@ -48,16 +48,19 @@ def run_child(request: Message, folder: str | None) -> NoReturn:
 
 def _run(control: Channel, address: str, call_file: int, value_file: int) -> None:
     frames: list[FrameType] = []
+    ended: list[FrameType] = []
     ending: Message = {"outcome": "finished"}
     try:
         function, args = pickle.loads(read_whole(call_file))
         os.ftruncate(call_file, 0)
         shipping.send_cell_code_to_workers()
-        Probe(address)
+        Probe(address).keep_for_last_look(ended)
         _pause(control, {"ready": True})  # the baseline is taken now, after the imports
         value = _call_keeping_frame(function, args, frames)
+        ended += frames
     except BaseException as error:
-        value = error  # its traceback keeps the failed frames for the last look
+        value = error
+        ended += frames_of(error)
         if not (isinstance(error, SystemExit) and not error.code):
             outcome = "out-of-memory" if is_out_of_memory(error) else "error"
             ending = {"outcome": outcome, "error": format_error(error)}
@@ -65,6 +68,7 @@ def _run(control: Channel, address: str, call_file: int, value_file: int) -> Non
     _pause(control, ending)
     if not isinstance(value, BaseException):
         _send_back(value, value_file)
+    ended.clear()
     frames.clear()  # closes and flushes the files that the function left open
     # Named semaphores live in /dev/shm until their finalizers unlink them.
     multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """Notice that a process waits for a worker or child that delivers nothing, and find out where."""
 
+import dataclasses
 import time
 from collections.abc import Mapping
 
@@ -7,7 +8,9 @@ import psutil
 
 from labkit.recording.links import Link
 from labkit.system.activity import activity_of
-from labkit.trace import Frame, Hang, StuckProcess
+from labkit.system.native import native_stack
+from labkit.frame import Frame
+from labkit.trace import Hang, StuckProcess
 
 _DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
 _PLUMBING = ("multiprocessing/", "concurrent/futures/", "threading.py", "queue.py", "selectors.py")
@@ -40,10 +43,19 @@ class HangWatch:
         elif now - self._examined_at >= (self._hang_after if self._hang else _LOOK_AGAIN_SECONDS):
             self._examined_at = now
             stuck = {found.pid: found for pid in overdue for found in _examine(links[pid], links)}
-            self._hang = Hang(max(overdue.values()), tuple(stuck.values())) if stuck else None
+            self._hang = Hang(max(overdue.values()), self._with_native_stack(*stuck.values())) if stuck else None
         elif self._hang:
             self._hang = Hang(max(overdue.values()), self._hang.stuck)
         return self._hang
+
+    def overlook_pause(self) -> None:
+        """The time since the last check went on labkit's own census."""
+        self._checked_at = time.monotonic()
+
+    def _with_native_stack(self, first: StuckProcess, *others: StuckProcess) -> tuple[StuckProcess, ...]:
+        known = self._hang.stuck[0] if self._hang else None
+        native = known.native_stack if known and known.pid == first.pid else native_stack(first.pid)
+        return dataclasses.replace(first, native_stack=native), *others
 
     def _progress(self, link: Link, links: Mapping[int, Link]) -> object:
         """A value that changes while `link` gets what it waits for, or None if it waits for nothing."""
@@ -83,7 +95,8 @@ def _other_children(parent: Link, links: Mapping[int, Link]) -> list[Link]:
 def _look_at(link: Link) -> StuckProcess:
     # Asked before the stack, since answering makes a running process wait for the GIL.
     activity = activity_of(link.pid)
-    return StuckProcess(link.pid, link.worker, activity, link.stack())
+    lost = link.lost_threads
+    return StuckProcess(link.pid, link.worker, activity, link.stack(), (), lost is not None, tuple(lost or ()))
 
 
 def _is_busy(process: StuckProcess) -> bool:

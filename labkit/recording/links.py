@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from labkit.channel import Channel, is_readable, read_whole
@@ -19,7 +19,8 @@ from labkit.errors import LabkitError
 from labkit.inspection import counters as slot
 from labkit.inspection.counters import Counters
 from labkit.inspection.stacks import DUMP_SIGNAL, parse_dump
-from labkit.trace import STEP_UNITS, Frame
+from labkit.frame import Frame
+from labkit.trace import STEP_UNITS
 
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
@@ -38,6 +39,7 @@ class Link:
         self.pid: int = greeting["pid"]
         self._thread_id = greeting["thread"]
         self._counts_before = greeting["counts"]
+        self.lost_threads: list[str] | None = greeting["lost_threads"]
         self._counters = Counters(counters)
         self._channel = channel
         self._report_fault = report_fault
@@ -48,7 +50,18 @@ class Link:
 
     @property
     def counts(self) -> tuple[int, ...]:
-        values = self._counters.values
+        return self.since_start(self._counters.values)
+
+    @property
+    def is_ending(self) -> bool:
+        return bool(self._counters.values[slot.IS_ENDING])
+
+    @property
+    def is_listening(self) -> bool:
+        """False while an earlier question is still unanswered."""
+        return not self._unanswered or self._channel.poll(0)
+
+    def since_start(self, values: Sequence[int]) -> tuple[int, ...]:
         return tuple(values[index] - self._counts_before[index] for index in range(len(STEP_UNITS)))
 
     @property

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from labkit.codec import decode
+from labkit.recording.censuses import Censuses
+from labkit.system.limits import memory_limit
 from labkit.recording.hangs import HangWatch
 from labkit.recording.links import Link, Listener
 from labkit.recording.sampler import Sampler
 from labkit.recording.timeline import Timeline
 from labkit.system.memory import HAS_PSS
-from labkit.trace import STEP_UNITS, DeviceSample, Hang, Outcome, Sample, Trace
+from labkit.trace import STEP_UNITS, DeviceSample, Hang, Outcome, Room, Sample, Trace
 
 _NO_PSS = "This system has no PSS, so pages that processes share are not counted exactly."
 
@@ -25,6 +27,9 @@ class Settings:
     time_limit: float | None = None
     interval: float = 0.1  # the least time between samples
     duty: float = 0.05  # the most of one core that sampling may take
+    census_interval: float = 0.25  # the least time between censuses of a growing process
+    census_duty: float = 0.06  # the most of a growing process's time that censuses may take
+    from_outside: bool = False  # the job has no probe
 
 
 class Recorder:
@@ -44,6 +49,9 @@ class Recorder:
         self._timeline = Timeline()
         self._devices: tuple[DeviceSample, ...] = ()
         self._hang: Hang | None = None
+        self._censuses = Censuses(settings.census_interval, settings.census_duty)
+        self._room: Room | None = None
+        self._has_last_census = False
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._sampler: Sampler | None = None
@@ -54,9 +62,10 @@ class Recorder:
         """Take the first sample, and go on in the background."""
         self._pid = pid
         self._on_breach = on_breach
-        self._sampler = Sampler(pid, server)
+        self._sampler = Sampler(pid, server, by_name=self.settings.from_outside)
         self._hang_watch = HangWatch(pid, self.settings.hang_after)
         self._started_at = self._reviewed_at = time.monotonic()
+        self._room_read_at = 0.0
         self._sample()
         for job in (self._sample, self._question):
             self._threads.append(threading.Thread(target=self._repeat, args=(job,), daemon=True))
@@ -69,6 +78,11 @@ class Recorder:
             self._read_devices()
             self._hang = None
             self._sample()
+            self._take_last_census(patience=1)
+
+    @property
+    def root(self) -> Link | None:
+        return self._links.get(self._pid)
 
     def close(self) -> None:
         self._stopping.set()
@@ -93,6 +107,9 @@ class Recorder:
             hang=self._hang,
             error=None if self.breach else error,
             notes=tuple(self._notes),
+            censuses=self._censuses.taken,
+            room=self._room,
+            watched_from_outside=self.settings.from_outside,
         )
 
     def _stop_threads(self) -> None:
@@ -124,13 +141,25 @@ class Recorder:
         if measured is None:
             return
         memory, processes = measured
-        seconds = round(time.monotonic() - self._started_at, 3)
+        seconds = self._seconds()
+        if time.monotonic() - self._room_read_at > 2:
+            limit, self._room_read_at = memory_limit(self._pid), time.monotonic()
+            self._room = Room(limit.total, limit.source, min(memory + limit.available, limit.total))
         self._timeline.append(Sample(seconds, self._counts, memory, processes, self._devices))
         self._drop_links_except({process.pid for process in processes} | {link.pid for link in new_links})
         if self.settings.max_memory and memory > self.settings.max_memory:
+            self._take_last_census(patience=0.2)
             self._pass_limit("over-budget")
         elif self.settings.time_limit and seconds > self.settings.time_limit:
             self._pass_limit("time-limit")
+
+    def _seconds(self) -> float:
+        return round(time.monotonic() - self._started_at, 3)
+
+    def _take_last_census(self, patience: float) -> None:
+        if self.root and not self._has_last_census:
+            self._has_last_census = True
+            self._censuses.take(self.root, self._seconds, self._counts, patience, is_last=True)
 
     def _count_steps(self) -> None:
         # The loop may run in a child, as it does under a launcher.
@@ -155,6 +184,9 @@ class Recorder:
             self._hang = hang
             if hang and self.settings.stop_on_hang:
                 self._pass_limit("hung")
+        if self._timeline.samples and not (hang or self.breach or self._has_last_census):
+            if self._censuses.take_due(self._links, self._timeline.samples[-1], self._seconds):
+                self._hang_watch.overlook_pause()
 
     def _read_devices(self) -> None:
         root = self._links.get(self._pid)

@@ -5,13 +5,17 @@ from collections.abc import Mapping
 from labkit.recording.links import Link
 from labkit.system.activity import activity_of
 from labkit.system.memory import HAS_PSS, read_memory
-from labkit.system.processes import Descendants
+from labkit.system.processes import Descendants, is_loader_worker
 from labkit.trace import ProcessSample
 
 
 class Sampler:
-    def __init__(self, pid: int, server: int | None = None) -> None:
-        """`server` is the fork server that `pid` came from, which also adopts its orphans."""
+    def __init__(self, pid: int, server: int | None = None, by_name: bool = False) -> None:
+        """`server` is the fork server that `pid` came from, which also adopts its orphans.
+
+        With `by_name`, workers are recognised by their process name, and numbered by age.
+        """
+        self._by_name = by_name
         self._pid = pid
         self._server = server
         self._descendants = Descendants(server or pid)
@@ -27,8 +31,11 @@ class Sampler:
                 break
         if readings[self._pid] is None:
             return None
+        workers = {pid: link.worker for pid, link in links.items()}
+        if self._by_name:
+            workers = {pid: number for number, pid in enumerate(filter(is_loader_worker, others))}
         processes = tuple(
-            ProcessSample(pid, reading.memory, links[pid].worker if pid in links else None, activity_of(pid))
+            ProcessSample(pid, reading.memory, workers.get(pid), activity_of(pid))
             for pid, reading in readings.items()
             if reading
         )

@@ -58,6 +58,13 @@ def command_line(pid: int) -> list[str]:
         return []
 
 
+def is_loader_worker(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).name() == "pt_data_worker"
+    except psutil.Error:
+        return False
+
+
 def kill_all(processes: list[psutil.Process]) -> None:
     for process in processes:
         with contextlib.suppress(psutil.Error):

@@ -1,60 +1,28 @@
-"""How a run went, in words."""
+"""How runs went, in words."""
 
 from collections.abc import Sequence
 
-from labkit.trace import Activity, Frame, Hang, Trace
+from labkit.diagnosis.diagnose import diagnose
+from labkit.diagnosis.headline import OUTCOMES
+from labkit.report import Report
+from labkit.trace import Hang, Trace
 from labkit.units import format_duration, format_size, plural
 from labkit.views.document import Block, Callout, Code, Paragraph, Table
-
-_OUTCOMES = {
-    "running": "running",
-    "finished": "finished",
-    "error": "raised an error",
-    "out-of-memory": "ran out of memory",
-    "over-budget": "stopped at the memory budget",
-    "hung": "hung",
-    "time-limit": "stopped at the time limit",
-    "interrupted": "interrupted",
-    "killed": "was killed",
-}
-_WAITS: dict[Activity, str] = {
-    "running": "is running, but gets nowhere",
-    "idle": "is waiting for input that does not come",
-    "lock": "is waiting on a lock, with no timeout",
-    "sleeping": "is sleeping",
-    "reading": "is waiting to read from a pipe or socket",
-    "disk": "is waiting for the disk",
-    "stopped": "has been stopped by a signal",
-    "unknown": "is waiting",
-}
-_INNERMOST_FRAMES = 4
+from labkit.views.findings import describe_finding, describe_report
+from labkit.views.hangs import describe_hang
 
 
-def headline(trace: Trace) -> str:
-    name = f"{trace.label}: " if trace.label else ""
-    if not trace.samples:
-        return name + ("starting…" if trace.outcome == "running" else f"{_OUTCOMES[trace.outcome]}.")
-    length = format_duration(trace.seconds)
-    if trace.steps:
-        length = f"{plural(trace.steps, trace.unit)} ({length})"
-    figures = f"Peak memory {format_size(trace.peak)}, growth {format_size(trace.growth)}"
-    if trace.worker_peak:
-        figures += f", largest worker {format_size(trace.worker_peak)}"
-    if trace.device_growth is not None:
-        figures += f", growth on the device {format_size(trace.device_growth)}"
-    state = _OUTCOMES[trace.outcome] + ("," if trace.outcome == "running" else " after")
-    return f"{name}{state if name else state.capitalize()} {length}. {figures}."
+def status(report: Report) -> list[Block]:
+    """What goes under a live plot."""
+    return [Paragraph(report.summary), *(describe_finding(finding, brief=True) for finding in report.findings)]
 
 
-def status_line(trace: Trace) -> str:
-    """One line for under a live plot."""
-    stuck = trace.hang.stuck[0] if trace.hang else None
-    return headline(trace) + (f" {stuck.name.capitalize()} {_WAITS[stuck.activity]}." if stuck else "")
-
-
-def summarize(traces: Sequence[Trace]) -> list[Block]:
+def summarize(traces: Sequence[Trace], diagnosed: bool = True) -> list[Block]:
+    """Without `diagnosed` the findings are only counted, so that a class can think first."""
     if len(traces) == 1:
-        return [Paragraph(headline(traces[0])), *_explain(traces[0])]
+        report = diagnose(traces[0])
+        first, *rest = describe_report(report) if diagnosed else _undiagnosed(report)
+        return [first, *_explain_limit(traces[0]), *rest]
     blocks: list[Block] = [_table(traces)]
     for trace in traces:
         if trace.error:
@@ -63,48 +31,36 @@ def summarize(traces: Sequence[Trace]) -> list[Block]:
     return blocks + [Paragraph(note) for note in notes]
 
 
-def _explain(trace: Trace) -> list[Block]:
-    blocks: list[Block] = []
+def _undiagnosed(report: Report) -> list[Block]:
+    blocks: list[Block] = [Paragraph(report.summary)]
+    if report.hang:
+        blocks.append(describe_hang(report.hang))
+    if report.error:
+        blocks.append(Code(report.error))
+    if report.findings:
+        blocks.append(Paragraph(f"Its `.report` has {plural(len(report.findings), 'finding')}."))
+    elif report.breakdown:
+        blocks.append(Paragraph("No leak was found. Its `.report` shows where the memory went."))
+    return blocks + [Paragraph(note) for note in report.notes]
+
+
+def _explain_limit(trace: Trace) -> list[Block]:
     if trace.outcome == "over-budget":
-        blocks.append(
+        return [
             Paragraph(
                 f"Its processes passed their budget of {format_size(trace.budget)} (`max_memory`), so labkit "
                 "ended them, as the system's out-of-memory killer would at the real limit."
             )
-        )
+        ]
     if trace.outcome == "time-limit":
-        blocks.append(Paragraph("To let it run for longer, raise `time_limit`."))
-    if trace.hang:
-        blocks.append(_describe_hang(trace.hang))
-    if trace.error:
-        blocks.append(Code(trace.error))
-    return blocks + [Paragraph(note) for note in trace.notes]
-
-
-def _describe_hang(hang: Hang) -> Block:
-    first, *others = hang.stuck
-    title = f"Nothing arrived for {format_duration(hang.waited)}: {first.name} {_WAITS[first.activity]}."
-    blocks: list[Block] = [Paragraph(title, strong=True)]
-    if first.stack:
-        blocks.append(Code(format_stack(first.stack)))
-    if others:
-        blocks.append(Paragraph(f"Also stuck: {', '.join(process.name for process in others)}."))
-    return Callout(blocks)
-
-
-def format_stack(stack: Sequence[Frame]) -> str:
-    """The user's frames and the innermost few, outermost first."""
-    innermost = stack[-_INNERMOST_FRAMES:] if stack and not stack[-1].is_user_code else ()
-    shown = [frame for frame in stack if frame.is_user_code or frame in innermost]
-    return "\n".join(
-        f"{frame.file}:{frame.line} in {frame.function}\n    {frame.source}".rstrip() for frame in shown
-    )
+        return [Paragraph("To let it run for longer, raise `time_limit`.")]
+    return []
 
 
 def _table(traces: Sequence[Trace]) -> Table:
     columns = {
         "run": [trace.label for trace in traces],
-        "outcome": [_OUTCOMES[trace.outcome] for trace in traces],
+        "outcome": [OUTCOMES[trace.outcome] for trace in traces],
         "steps": [f"{trace.steps:,}" for trace in traces],
         "time": [format_duration(trace.seconds) for trace in traces],
         "peak": [format_size(trace.peak) for trace in traces],

@@ -1,0 +1,54 @@
+"""A child waits for a lock or thread that the fork did not copy, or gets nowhere for another reason."""
+
+from labkit.diagnosis.wording import located
+from labkit.report import Finding
+from labkit.trace import WAITS, Activity, Hang, StuckProcess
+from labkit.units import format_duration
+
+_LESSON = "02_opencv_deadlock"
+_START_AFRESH = 'start workers with `multiprocessing_context="forkserver"`'
+_STALL_FIXES: dict[Activity, str] = {
+    "running": "Look for a loop that cannot end for one sample, and give it a limit.",
+    "sleeping": "Look for a retry or wait that never succeeds, and give it a limit.",
+    "disk": "Check the storage that it reads from; a network mount may have gone away.",
+    "stopped": "Resume it with `kill -CONT`, and find what stopped it.",
+    "lock": "Find who should release the lock or fill the queue, and give the wait a timeout.",
+}
+_GIVE_TIMEOUT = "Give the read a timeout, and check that its other end is alive."
+
+
+def detect(hang: Hang) -> Finding:
+    process = hang.stuck[0]
+    evidence = f"Nothing arrived for {format_duration(hang.waited)}: {process.name} {WAITS[process.activity]}."
+    if not _is_fork_deadlock(process):
+        fix = _STALL_FIXES.get(process.activity, _GIVE_TIMEOUT)
+        doubt = "It may only be slow. If so, raise `hang_after`." if process.activity != "lock" else None
+        title = f"The job hangs: {process.name} makes no progress."
+        return Finding("stalled-worker", title, evidence, fix, lesson=_LESSON, doubt=doubt, **located(process.place))
+    sources = " ".join([*(frame.source for frame in process.stack), *process.native_stack])
+    edit = None
+    if "cv2." in sources or "cv::" in sources:
+        culprit = "OpenCV's threads"
+        fix = f"Turn OpenCV's threads off in the parent before it first uses OpenCV, or {_START_AFRESH}."
+        edit = "cv2.setNumThreads(0)  # right after import cv2"
+    elif process.lost_threads:
+        culprit = "a thread"
+        evidence += f" The parent was running {', '.join(f'`{name}`' for name in process.lost_threads)} at the fork."
+        fix = f"Let that thread finish before workers start, or create it and its lock in each worker, or {_START_AFRESH}."
+    else:
+        culprit = "a library's threads"
+        fix = f"Do not use this library's thread pool in the parent before workers start, or {_START_AFRESH}."
+    title = f"The job is deadlocked: {process.name} waits for {culprit}, which the fork did not copy."
+    return Finding("fork-deadlock", title, evidence, fix, edit, lesson=_LESSON, **located(process.place))
+
+
+def _is_fork_deadlock(process: StuckProcess) -> bool:
+    if process.activity != "lock" or not process.forked:
+        return False
+    innermost = process.stack[-1] if process.stack else None
+    if innermost and innermost.file.startswith("multiprocessing/"):
+        return False  # those locks work across processes
+    waits_in_python = innermost is not None and (
+        innermost.file == "threading.py" or innermost.source.startswith("with ") or "acquire(" in innermost.source
+    )
+    return bool(process.lost_threads) or not waits_in_python

@@ -1,0 +1,31 @@
+"""When the real limit is reached, if a rise goes on as it has."""
+
+from labkit.diagnosis.series import Rise
+from labkit.holdings import Census
+from labkit.report import Forecast
+from labkit.trace import Trace
+
+
+def memory_forecast(
+    trace: Trace, rise: Rise, growth: float, device: Census | None = None, ceiling: float | None = None
+) -> Forecast | None:
+    """`growth` is what `rise` came to in bytes, and `ceiling` the most that it can come to."""
+    bound = None if ceiling is None else round(ceiling)
+    if device and device.device_limit:
+        resource, limit, spare = "device", device.device_limit, device.device_limit - device.device
+    elif trace.room:
+        seconds = rise.moments[rise.peak].seconds
+        used = min(trace.samples, key=lambda sample: abs(sample.seconds - seconds)).memory
+        resource, limit, spare = trace.room.source, trace.room.limit, trace.room.reachable - used
+    else:
+        return None if bound is None else Forecast("host", None, ceiling=bound)
+    if bound is not None and bound - growth < spare:
+        return Forecast(resource, limit, ceiling=bound)
+    return project(rise, resource, limit, spare / growth, bound)
+
+
+def project(rise: Rise, resource: str, limit: int | None, repeats: float, ceiling: int | None = None) -> Forecast:
+    """The limit is reached after `repeats` more rises like this one."""
+    repeats = max(repeats, 0)
+    steps = None if rise.counter is None else round(repeats * rise.steps)
+    return Forecast(resource, limit, round(repeats * rise.seconds, 1), steps, ceiling)

@@ -1,0 +1,129 @@
+"""Find the holders that keep growing: in each branch of the tree, the innermost one."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from labkit.diagnosis.series import Rise, find_rise
+from labkit.frame import Frame
+from labkit.holdings import FIGURES, Census, Holding
+from labkit.trace import Trace
+from labkit.units import MB
+
+LEAST_GROWTH = 20 * MB
+_LEAST_WASTE = 48 * MB
+_LEAST_PER_STEP = 256  # below this lies a history of numbers
+_LEAST_HOOKS = 40
+_LEAST_HANDLES = 100
+
+
+@dataclass(frozen=True)
+class Leak:
+    holding: Holding  # at its height
+    gained: Holding  # its figures are what was added during the rise
+    rise: Rise
+    census: Census  # at its height
+    place: Frame | None
+    place_was_seen: bool
+    evaluating: bool
+
+    @property
+    def ceiling(self) -> float | None:
+        """The most that a container with a declared capacity can come to hold."""
+        holding = self.holding
+        return holding.total * holding.capacity / holding.length if holding.capacity and holding.length else None
+
+    @property
+    def is_graph(self) -> bool:
+        return self.gained.graph >= 0.35 * self.gained.total > 0
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.gained.pinned >= 0.6 * self.gained.total > 0
+
+
+def by_process(trace: Trace) -> list[list[Census]]:
+    groups = collections.defaultdict(list)
+    for census in trace.censuses:
+        groups[census.pid].append(census)
+    return list(groups.values())
+
+
+def tracks_of(censuses: Sequence[Census]) -> dict[str, list[Holding | None]]:
+    """Each holder through all censuses, children before their parents."""
+    tracks: dict[str, list[Holding | None]] = {}
+    for index, census in enumerate(censuses):
+        for holding in census.holdings:
+            tracks.setdefault(holding.key, [None] * len(censuses))[index] = holding
+    return dict(reversed(tracks.items()))
+
+
+def latest_place(track: Sequence[Holding | None]) -> tuple[Frame | None, bool]:
+    placed = [holding for holding in reversed(track) if holding and holding.place]
+    best = max(placed, key=lambda holding: holding.place_was_seen, default=None)
+    return (best.place, best.place_was_seen) if best else (None, False)
+
+
+def find_leaks(trace: Trace, censuses: Sequence[Census]) -> Iterator[Leak]:
+    explained: dict[str | None, list[list[Holding | None]]] = collections.defaultdict(list)
+    for key, track in tracks_of(censuses).items():
+        latest = next(holding for holding in reversed(track) if holding)
+        if latest.in_forward:
+            continue
+        own = [_less(holding, [inner[index] for inner in explained[key]]) for index, holding in enumerate(track)]
+        rise = _rise_of(trace, censuses, own, latest)
+        explained[latest.parent] += [track] if rise else explained[key]
+        if rise is None or (before := own[rise.first]) is None or (after := own[rise.peak]) is None:
+            continue
+        gained = _less(after, [before]) or after
+        gained = dataclasses.replace(gained, length=(after.length or 0) - (before.length or 0))
+        during = censuses[rise.first : rise.peak + 1]
+        evaluating = all(census.evaluating for census in during)
+        leak = Leak(after, gained, rise, censuses[rise.peak], *latest_place(track), evaluating)
+        if _is_fault(trace, leak) and _is_borne_out(leak, censuses):
+            yield leak
+
+
+def _rise_of(trace: Trace, censuses: Sequence[Census], track: list[Holding | None], latest: Holding) -> Rise | None:
+    def rise(values: list[int], least: int) -> Rise | None:
+        return find_rise(trace, censuses, values, least) if max(values) >= least else None
+
+    return (
+        rise([holding.total if holding else 0 for holding in track], LEAST_GROWTH)
+        or rise([holding.handles if holding else 0 for holding in track], _LEAST_HANDLES)
+        or (rise([h.length or 0 if h else 0 for h in track], _LEAST_HOOKS) if latest.role == "hooks" else None)
+    )
+
+
+def _is_fault(trace: Trace, leak: Leak) -> bool:
+    gained, rise, role = leak.gained, leak.rise, leak.holding.role
+    if role in ("garbage", "optimizer") or gained.processes >= 2:
+        return False  # bounded, or another detector's
+    if leak.ceiling is not None:
+        room = leak.census.device_limit if gained.on_device else trace.room and trace.room.reachable
+        return rise.is_leak and (trace.ran_out or leak.ceiling > (room or leak.ceiling))
+    if rise.is_leak:
+        is_trickle = rise.counter is not None and gained.total / rise.steps < _LEAST_PER_STEP
+        return not is_trickle or role == "hooks" or gained.handles > 0
+    # Let go of in time, but it never needed to be held. A graph that waits for backward() is needed.
+    backward_calls = rise.advance_of(2)
+    is_needless = leak.is_pinned or (leak.is_graph and (leak.evaluating or backward_calls >= rise.rises))
+    return is_needless and gained.total >= _LEAST_WASTE
+
+
+def _is_borne_out(leak: Leak, censuses: Sequence[Census]) -> bool:
+    """A sample cannot tell new objects from more references to old ones, but the process's size can."""
+    if not leak.holding.estimated or leak.gained.total < LEAST_GROWTH:
+        return True
+    sizes = [census.resident + census.device for census in censuses[: leak.rise.peak + 1]][leak.rise.first :]
+    return max(sizes) - min(sizes) >= leak.gained.total / 5
+
+
+def _less(holding: Holding | None, parts: Sequence[Holding | None]) -> Holding | None:
+    if holding is None or not any(parts):
+        return holding
+    figures = {
+        name: max(getattr(holding, name) - sum(getattr(part, name) for part in parts if part), 0) for name in FIGURES
+    }
+    return dataclasses.replace(holding, **figures)

@@ -1,0 +1,1 @@
+"""Find out which variables hold a process's memory, without running any of the user's code."""

@@ -1,0 +1,163 @@
+"""What sort of thing an object is, told from its type alone.
+
+`isinstance`, `getattr` and even hashing a class can run the user's code, so none is used here.
+"""
+
+import sys
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from labkit.inspection.source import is_user_file
+
+_MRO, _NAMESPACE, _NAME, _MODULE = (
+    vars(type)[name].__get__ for name in ("__mro__", "__dict__", "__name__", "__module__")
+)
+_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_MODULE_NAMESPACE = vars(types.ModuleType)["__dict__"].__get__
+
+# By a base class's top-level package and name. "boundary" is shared by the whole program.
+_FORMS = {
+    **dict.fromkeys(
+        [f"builtins.{name}" for name in ("str", "bytes", "bytearray", "int", "float", "complex", "NoneType")],
+        "atom",
+    ),
+    "numpy.generic": "atom",
+    "builtins.module": "boundary",
+    "builtins.code": "boundary",
+    "IPython.InteractiveShell": "boundary",
+    "ipykernel.Kernel": "boundary",
+    "_pytest.Node": "boundary",
+    "_pytest.Config": "boundary",
+    "builtins.type": "class",
+    "torch.TensorBase": "tensor",
+    "numpy.ndarray": "array",
+    "builtins.list": "list",
+    "builtins.tuple": "tuple",
+    "builtins.dict": "dict",
+    "builtins.set": "set",
+    "builtins.frozenset": "frozenset",
+    "collections.deque": "deque",
+    "builtins.function": "function",
+    "builtins.method": "method",
+    "builtins.generator": "generator",
+    "builtins.frame": "frame",
+    "functools._lru_cache_wrapper": "cache",
+}
+_TRAITS = {
+    "torch.Module": "module",
+    "torch.Parameter": "parameter",
+    "torch.Dataset": "dataset",
+    "torch.DataLoader": "loader",
+    "torch.Optimizer": "optimizer",
+    "multiprocessing.BaseProcess": "process",
+    "subprocess.Popen": "process",
+}
+# Extension types that own a buffer and leave it out of their size.
+_BUFFER_SIZES: dict[str, Callable[[Any], int]] = {
+    "ImagingCore": lambda image: int(
+        image.size[0] * image.size[1] * (1 if image.mode in ("1", "L", "P") else 4)
+    ),
+    "RendererAgg": lambda renderer: memoryview(renderer).nbytes,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    name: str
+    form: str  # a value of _FORMS, or "instance"
+    trait: str  # a value of _TRAITS, or ""
+    is_user: bool
+    size_of: Callable[[Any], int]
+    namespace_of: Callable[[Any], Any] | None
+    slots: tuple[tuple[str, Any], ...]
+    home: str  # the name of its module
+
+
+class Kinds:
+    """Lives for one census, so that it keeps no class alive."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, Kind] = {}
+
+    def of(self, thing: object) -> Kind:
+        return self._known.get(id(type(thing))) or self._learn(type(thing))
+
+    def _learn(self, cls: type) -> Kind:
+        bases = _MRO(cls)
+        names = [f"{home_of(base).partition('.')[0]}.{_NAME(base)}" for base in bases]
+        spaces = [_NAMESPACE(base) for base in bases]
+        form = next((_FORMS[name] for name in names if name in _FORMS), "instance")
+        home = home_of(cls)
+        if home.startswith("labkit.") and not home.startswith(("labkit.data", "labkit.course")):
+            form = "boundary"
+        if form == "tensor" and any("__torch_dispatch__" in space for space in spaces[: _index(names)]):
+            form = "instance"  # a wrapper, whose real tensors are its attributes
+        size_of = next(
+            method for space in spaces if type(method := space.get("__sizeof__")) is types.MethodDescriptorType
+        )
+        if not any("__init__" in space and _is_python(space["__init__"]) for space in spaces):
+            size_of = _BUFFER_SIZES.get(_NAME(cls), size_of)  # type: ignore[assignment]
+        getters = [getter.__get__ for space in spaces if _is_descriptor(getter := space.get("__dict__"))]
+        kind = self._known[id(cls)] = Kind(
+            name=_NAME(cls),
+            form=form,
+            trait=next((_TRAITS[name] for name in names if name in _TRAITS), ""),
+            is_user=is_user_module(home),
+            size_of=size_of,
+            namespace_of=getters[0] if getters else None,
+            slots=tuple(
+                (name, member)
+                for space in spaces
+                if "__slots__" in space
+                for name, member in list(space.items())
+                if type(member) is types.MemberDescriptorType
+            ),
+            home=home,
+        )
+        return kind
+
+
+def home_of(cls: type) -> str:
+    try:
+        home = _MODULE(cls)
+    except AttributeError:
+        return ""
+    return home if type(home) is str else ""
+
+
+def name_of(cls: type) -> str:
+    return str(_NAME(cls))
+
+
+def class_attributes(cls: type) -> list[tuple[str, Any]]:
+    return list(_NAMESPACE(cls).items())
+
+
+def module_namespace(module: object) -> dict[str, Any]:
+    """A module's variables, without waking a lazy one."""
+    return _MODULE_NAMESPACE(module) if issubclass(type(module), types.ModuleType) else {}  # type: ignore[no-any-return]
+
+
+def file_of_module(name: str) -> str:
+    file = module_namespace(sys.modules.get(name)).get("__file__")
+    return file if type(file) is str else ""
+
+
+def is_user_module(name: str) -> bool:
+    file = file_of_module(name)
+    # torch.ops and torch.classes claim bare file names.
+    return name in ("__main__", "__mp_main__") or ("/" in file and is_user_file(file))
+
+
+def _index(names: list[str]) -> int:
+    return next((index for index, name in enumerate(names) if name in ("torch.Tensor", "torch.TensorBase")), 0)
+
+
+def _is_descriptor(thing: object) -> bool:
+    return any(type(thing) is descriptor for descriptor in _DESCRIPTORS)
+
+
+def _is_python(thing: object) -> bool:
+    return type(thing) is types.FunctionType

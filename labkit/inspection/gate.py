@@ -1,0 +1,100 @@
+"""Hold the job still while a census reads its objects.
+
+The census itself runs on the probe's thread. On the job's, it would swallow a KeyboardInterrupt
+and see that thread's autograd and dispatch modes.
+"""
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+from labkit.inspection.source import is_user_file
+
+_LONGEST_HOLD = 20.0
+
+_add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
+    ("Py_AddPendingCall", ctypes.pythonapi)
+)
+_IS_TRUE = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p)
+
+
+class _Gate:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.is_shut = False
+        self._is_queued = False
+        self._errands: list[Callable[[FrameType], None]] = []
+        # Bare locks: the main thread may be stopped inside any Event or Condition.
+        self._barrier = threading.Lock()
+        self._has_arrived = False
+
+    @contextlib.contextmanager
+    def shut(self, patience: float) -> Iterator[bool]:
+        """Yields whether it is safe to look. A thread that is blocked stops when it wakes."""
+        deadline = time.monotonic() + patience
+        if any(map(_is_importing_library, sys._current_frames().values())):
+            yield False
+            return
+        while True:
+            with self._barrier:
+                try:
+                    self.is_shut, self._has_arrived = True, False
+                    self._call_main_thread()
+                    for _ in range(20):
+                        if not self._has_arrived:
+                            time.sleep(0.0005)
+                    is_safe = not any(map(_is_in_backward, sys._current_frames().values()))
+                    if is_safe or time.monotonic() > deadline:
+                        yield is_safe
+                        return
+                finally:
+                    self.is_shut = False
+            time.sleep(0.001)
+
+    def wait(self) -> None:
+        if self.is_shut and self._barrier.acquire(timeout=_LONGEST_HOLD):
+            self._barrier.release()
+
+    def on_main_thread(self, errand: Callable[[FrameType], None]) -> None:
+        """Have the main thread call `errand` with its current frame, soon."""
+        self._errands.append(errand)
+        self._call_main_thread()
+
+    def _call_main_thread(self) -> None:
+        if not self._is_queued:
+            self._is_queued = _add_pending_call(_IS_TRUE, id(self)) == 0
+
+    def __bool__(self) -> bool:
+        # Called through PyObject_IsTrue, which unlike a ctypes callback passes an exception on.
+        self._is_queued, self._has_arrived = False, True
+        self.wait()
+        while self._errands:
+            self._errands.pop(0)(sys._getframe(1))
+        return False
+
+
+def _is_in_backward(frame: FrameType | None) -> bool:
+    """backward() frees saved tensors without the GIL."""
+    while frame is not None and frame.f_code.co_name != "_engine_run_backward":
+        frame = frame.f_back
+    return frame is not None
+
+
+def _is_importing_library(frame: FrameType | None) -> bool:
+    # A script may do all its work while it is being imported, so the search ends at its frames.
+    while frame is not None and not is_user_file(frame.f_code.co_filename):
+        if frame.f_code.co_name == "_find_and_load":
+            return True
+        frame = frame.f_back
+    return False
+
+
+gate = _Gate()
+os.register_at_fork(after_in_child=gate.reset)

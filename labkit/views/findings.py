@@ -1,0 +1,68 @@
+"""A diagnosis, as a colleague's note: cause, evidence, place, edit."""
+
+from collections.abc import Sequence
+
+from labkit.report import Finding, Forecast, Report
+from labkit.units import format_duration, format_size, plural
+from labkit.views.document import Block, Callout, Code, Labelled, Paragraph, Table
+from labkit.views.hangs import describe_stacks
+
+_LIMITS = {"host": "of this machine", "cgroup": "limit of its cgroup", "device": "of the device"}
+_REMEDIES = {
+    "parameters": "a smaller model, or `bfloat16`",
+    "gradients": "freeze layers",
+    "optimizer state": "SGD or Adafactor in place of Adam",
+    "activations": "a smaller batch, or activation checkpointing",
+    "other tensors and arrays": "`labkit.holders()` names them",
+    "Python objects": "`labkit.SharedList`",
+    "workers": "a lower `num_workers` or `prefetch_factor`",
+}
+
+
+def describe_report(report: Report) -> list[Block]:
+    blocks: list[Block] = [Paragraph(report.summary)]
+    if report.error:
+        blocks.append(Code(report.error))
+    for finding in report.findings:
+        is_hang = report.hang and finding.cause in ("fork-deadlock", "stalled-worker")
+        blocks.append(describe_finding(finding, describe_stacks(report.hang) if report.hang and is_hang else []))
+    if report.breakdown:
+        rows = [(share.use, format_size(share.bytes), _REMEDIES.get(share.use, "")) for share in report.breakdown]
+        title = Paragraph("No leak was found: the job needs more memory than it has.", strong=True)
+        blocks.append(Callout([title, Table(("where it went", "size", "to need less"), rows)]))
+    if report.forecast:
+        blocks.append(Paragraph(f"Memory is growing. {describe_forecast(report.forecast, 'second')}"))
+    elif not report.findings and not report.breakdown:
+        blocks.append(Paragraph("No leak and no hang so far." if report.outcome == "running" else "No leak or hang was found."))
+    return blocks + [Paragraph(note) for note in report.notes]
+
+
+def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool = False) -> Block:
+    title = Paragraph(("Provisional: " if finding.provisional else "") + finding.title, strong=True)
+    rows: list[tuple[str, Paragraph | Code]] = []
+    if finding.file:
+        rows.append((f"{finding.file}:{finding.line}", Code(finding.source or "")))
+    if brief:
+        return Callout([title, Labelled(rows)] if rows else [title])
+    rows.append(("Fix", Paragraph(finding.fix)))
+    if finding.edit:
+        rows.append(("", Code(finding.edit)))
+    if finding.forecast:
+        rows.append(("Forecast", Paragraph(describe_forecast(finding.forecast, finding.unit))))
+    if finding.doubt:
+        rows.append(("Not certain", Paragraph(finding.doubt)))
+    rows.append(("Cause", Paragraph(f"`{finding.cause}`, explained in `{finding.lesson}.ipynb`")))
+    evidence = finding.evidence + (" Sizes are estimated from a sample." if finding.estimated else "")
+    return Callout([title, Paragraph(evidence), *extra, Labelled(rows)])
+
+
+def describe_forecast(forecast: Forecast, unit: str) -> str:
+    ceiling = f"The growth levels off at about {format_size(forecast.ceiling)}" if forecast.ceiling else ""
+    limit = f"the {format_size(forecast.limit)} {_LIMITS.get(forecast.resource)}"
+    if forecast.seconds is None:
+        return ceiling + (f", within {limit}." if forecast.limit else ".")
+    when = format_duration(forecast.seconds)
+    if forecast.steps is not None:
+        when = f"{plural(int(float(f'{forecast.steps:.2g}')), unit)} ({when})"
+    event = "it runs out of file descriptors" if forecast.resource == "descriptors" else f"it fills {limit}"
+    return (f"{ceiling}, which does not fit. " if ceiling else "") + f"At this rate {event} in about {when}."

@@ -1,0 +1,35 @@
+"""Where a stuck process is."""
+
+from collections.abc import Sequence
+
+from labkit.frame import Frame
+from labkit.trace import WAITS, Hang
+from labkit.units import format_duration
+from labkit.views.document import Block, Callout, Code, Paragraph
+
+_INNERMOST_FRAMES = 4
+
+
+def describe_hang(hang: Hang) -> Block:
+    first = hang.stuck[0]
+    title = f"Nothing arrived for {format_duration(hang.waited)}: {first.name} {WAITS[first.activity]}."
+    return Callout([Paragraph(title, strong=True), *describe_stacks(hang, native=False)])
+
+
+def describe_stacks(hang: Hang, native: bool = True) -> list[Block]:
+    first, *others = hang.stuck
+    blocks: list[Block] = [Code(format_stack(first.stack))] if first.stack else []
+    if native and first.native_stack:
+        blocks += [Paragraph("Below that, in native code:"), Code("\n".join(reversed(first.native_stack)))]
+    if others:
+        blocks.append(Paragraph(f"Also stuck: {', '.join(process.name for process in others)}."))
+    return blocks
+
+
+def format_stack(stack: Sequence[Frame]) -> str:
+    """The user's frames and the innermost few, outermost first."""
+    innermost = stack[-_INNERMOST_FRAMES:] if stack and not stack[-1].is_user_code else ()
+    shown = [frame for frame in stack if frame.is_user_code or frame in innermost]
+    return "\n".join(
+        f"{frame.file}:{frame.line} in {frame.function}\n    {frame.source}".rstrip() for frame in shown
+    )

@@ -1,0 +1,39 @@
+"""A run as one HTML file that needs nothing else."""
+
+import base64
+import html
+import platform
+from importlib import metadata
+
+from labkit.report import Report
+from labkit.trace import Trace
+from labkit.views.document import Paragraph, to_html
+from labkit.views.findings import describe_report
+from labkit.views.style import WIDTH_PIXELS
+
+_STYLE = (
+    ":root{color-scheme:light dark}body{font:15px system-ui,sans-serif;margin:2em auto;padding:0 1em;"
+    f"max-width:{WIDTH_PIXELS}px}}img{{width:100%}}footer{{opacity:.7;font-size:13px;margin-top:2em}}"
+)
+
+
+def report_page(report: Report, trace: Trace | None) -> str:
+    from labkit.views.figure import Plotter
+
+    figure = ""
+    if trace:
+        png = base64.b64encode(Plotter("progress" if trace.hang else "auto").png([trace])).decode()
+        figure = f'<img alt="The run as a plot" src="data:image/png;base64,{png}">'
+    title = html.escape(f"labkit report: {report.label}" if report.label else "labkit report")
+    return (
+        f'<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{title}</title>'
+        f'<meta name="viewport" content="width=device-width,initial-scale=1"><style>{_STYLE}</style></head>'
+        f"<body><h1>{title}</h1>{figure}{to_html(describe_report(report))}"
+        f"<footer>{to_html([Paragraph(_versions())])}</footer></body></html>"
+    )
+
+
+def _versions() -> str:
+    found = {package.name: package.version for package in metadata.distributions()}
+    packages = [f"{name} {found[name]}" for name in ("torch-labkit", "torch") if name in found]
+    return f"Written with {', '.join([*packages, f'Python {platform.python_version()}'])} on {platform.system()}."
