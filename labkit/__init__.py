@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from labkit.api.holders import holders as holders
+    from labkit.api.magics import load_ipython_extension as load_ipython_extension
     from labkit.api.monitor import monitor as monitor
     from labkit.api.run import Run as Run
     from labkit.api.run import load as load
@@ -13,11 +15,15 @@ if TYPE_CHECKING:
     from labkit.data.opencv import opencv_worker_init as opencv_worker_init
     from labkit.data.shared_list import SharedList as SharedList
     from labkit.data.tensor_spool import TensorSpool as TensorSpool
+    from labkit.report import Finding as Finding
+    from labkit.report import Report as Report
     from labkit.trace import Trace as Trace
 
 # Loaded on first use, so that a job which needs only a Dataset pays for nothing else.
 _HOMES = {
     "compare": "api.trial",
+    "holders": "api.holders",
+    "load_ipython_extension": "api.magics",
     "monitor": "api.monitor",
     "Run": "api.run",
     "load": "api.run",
@@ -26,6 +32,8 @@ _HOMES = {
     "opencv_worker_init": "data.opencv",
     "SharedList": "data.shared_list",
     "TensorSpool": "data.tensor_spool",
+    "Finding": "report",
+    "Report": "report",
     "Trace": "trace",
 }
 __all__ = list(_HOMES)

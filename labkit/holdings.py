@@ -55,6 +55,25 @@ class Holding:
 
 
 @dataclass(frozen=True, slots=True)
+class Holder:
+    """A row of `labkit.holders()`. No byte is in two rows."""
+
+    name: str
+    function: str
+    count: int
+    tensors: int
+    pinned: int
+    graph: int
+    on_device: int
+    estimated: bool
+    release: str  # what lets go of it, where `del` is not enough
+
+    @property
+    def total(self) -> int:
+        return self.tensors + self.pinned + self.graph
+
+
+@dataclass(frozen=True, slots=True)
 class Uses:
     """What the memory that a census reached is for."""
 

@@ -20,6 +20,7 @@ Outcome = Literal[
     "time-limit",
     "interrupted",
     "killed",
+    "ended",  # seen from outside, where the exit code is not to be had
 ]
 Activity = Literal["running", "idle", "lock", "sleeping", "reading", "disk", "stopped", "unknown"]
 

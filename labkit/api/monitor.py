@@ -13,7 +13,7 @@ from labkit.channel import Message
 from labkit.codec import decode, encode
 from labkit.errors import LabkitWarning
 from labkit.inspection.probe import Probe
-from labkit.inspection.stacks import is_out_of_memory
+from labkit.inspection.stacks import describe_ending, frames_of
 from labkit.recording.helpers import start_helper
 from labkit.recording.recorder import Settings
 from labkit.runfile import PathLike, check_writable
@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 120
 def monitor(
     save: PathLike | None = None, *, label: str = "", hang_after: float = 60.0, view: str = "auto"
 ) -> Iterator[Run]:
-    """Record this process and its workers while the block runs. It only watches, and stops nothing.
+    """Record and diagnose this process and its workers while the block runs. It only watches, and stops nothing.
 
     Gives a `Run`, which is complete once the block has ended.
 
@@ -49,13 +49,14 @@ def monitor(
         sidecar.start(Settings(label=str(label), hang_after=hang_after), save, view)
         yield run
     except BaseException as error:
-        ending = _describe_ending(error)
+        ending = describe_ending(error)
+        sidecar.keep_for_last_look(error)
         raise
     finally:
         if os.getpid() == pid:  # a fork that leaves the block must not end its parent's recording
             run.trace = sidecar.stop(ending) or Trace(label=str(label), outcome=ending["outcome"])
             with _faults_as_warnings("show the run"):
-                live.finish([run.trace])
+                live.finish([run.trace], diagnosed=True)
             run._mark_drawn(view)
 
 
@@ -80,9 +81,14 @@ class _Sidecar:
                 "save": None if save is None else os.path.abspath(save),
                 "view": view if self._live.is_live else None,
             }
-            self._cleanup.callback(Probe(self._ask(request)["address"]).close)
+            self._probe = Probe(self._ask(request)["address"])
+            self._cleanup.callback(self._probe.close)
             self._ask({"start": True})
             self._is_recording = True
+
+    def keep_for_last_look(self, error: BaseException) -> None:
+        if self._is_recording:
+            self._probe.keep_for_last_look(frames_of(error))
 
     def stop(self, ending: Message) -> Trace | None:
         with self._cleanup, _faults_as_warnings("finish recording"):

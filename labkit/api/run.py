@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from labkit.diagnosis.diagnose import diagnose
 from labkit.inspection.source import ipython_shell
-from labkit.runfile import PathLike, load_trace, save_trace
+from labkit.report import Report
+from labkit.runfile import PathLike, load_trace, save_report, save_trace, write_atomically
 from labkit.trace import Outcome, Trace
 from labkit.views.document import to_text
 from labkit.views.notebook import show
+from labkit.views.page import report_page
 from labkit.views.summary import summarize
 
 if TYPE_CHECKING:
@@ -46,6 +49,11 @@ class Run(_Displayable):
     def outcome(self) -> Outcome:
         return self.trace.outcome
 
+    @property
+    def report(self) -> Report:
+        """The diagnosis: for each fault its cause, holder, line and fix."""
+        return diagnose(self.trace)
+
     def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
         """One row a sample, or with `per_process` one row for each process in each sample."""
         return self.trace.to_frame(per_process)
@@ -53,6 +61,14 @@ class Run(_Displayable):
     def save(self, path: PathLike) -> None:
         """Write the run as JSON, for `labkit.load`. `value` is not saved."""
         save_trace(self.trace, path)
+
+    def save_json(self, path: PathLike) -> None:
+        """Write the report as JSON, for other programs."""
+        save_report(self.report, path)
+
+    def save_html(self, path: PathLike) -> None:
+        """Write the plot and the report as one page that needs no other file."""
+        write_atomically(path, report_page(self.report, self.trace))
 
     def _traces(self) -> list[Trace]:
         return [self.trace]

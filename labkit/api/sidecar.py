@@ -10,6 +10,8 @@ from labkit.channel import Channel, Message
 from labkit.codec import decode, encode
 from labkit.recording.autosave import Autosave
 from labkit.recording.recorder import Recorder, Settings
+from labkit.runfile import save_trace
+from labkit.views.news import News
 from labkit.views.notebook import FramePacer
 
 _KILLED = {"outcome": "killed", "error": "The process ended inside the monitored block."}
@@ -22,7 +24,7 @@ def record(channel: Channel) -> None:
         channel.receive()
         recorder.start(request["pid"])
         channel.send({"started": True})
-        autosave = Autosave(recorder, request["save"])
+        autosave = Autosave(recorder, request["save"], save_trace)
         ending = _follow(channel, recorder, autosave, request) or _KILLED
         if ending is not _KILLED:
             recorder.finish()
@@ -33,6 +35,7 @@ def record(channel: Channel) -> None:
 def _follow(channel: Channel, recorder: Recorder, autosave: Autosave, request: Message) -> Message | None:
     """Save and draw until the block ends. Returns how it ended, or None if the process died."""
     pacer = FramePacer(request["view"]) if request["view"] else None
+    news = News()
     with contextlib.suppress(EOFError):
         # The job's workers may keep the socket open after its death.
         while os.getppid() == request["pid"]:
@@ -42,6 +45,8 @@ def _follow(channel: Channel, recorder: Recorder, autosave: Autosave, request: M
             if pacer and pacer.is_due():
                 png, status = pacer.render([recorder.trace()])
                 channel.send({"png": base64.b64encode(png).decode(), "status": status})
+            elif not pacer:
+                news.tell(recorder.trace())
     return None
 
 

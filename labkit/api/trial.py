@@ -118,5 +118,5 @@ def _run_all(entries: Mapping[str, bytes | Run], settings: Settings, view: str) 
                 traces.append(process.trace())
             runs[label] = Run(traces[-1], process.value)
     finally:
-        live.finish(traces or [Trace(outcome="interrupted")])
+        live.finish(traces or [Trace(outcome="interrupted")], diagnosed=False)
     return runs

@@ -31,7 +31,11 @@ _LOADING_SECONDS = 30  # until the first step, growth is taken for loading data 
 def diagnose(trace: Trace) -> Report:
     is_running = trace.outcome == "running"
     is_loading = is_running and not trace.steps and trace.seconds < _LOADING_SECONDS
-    findings = [] if not trace.samples or (is_loading and not trace.watched_from_outside) else _memory_findings(trace)
+    findings = (
+        []
+        if not trace.samples or (is_loading and not trace.watched_from_outside)
+        else _memory_findings(trace)
+    )
     has_leak = bool(findings)
     if trace.hang:
         findings.insert(0, hangs.detect(trace.hang))
@@ -86,7 +90,8 @@ def _merged(findings: list[Finding], adding: bool) -> list[Finding]:
             merged[fault] = dataclasses.replace(
                 first,
                 bytes=first.bytes + finding.bytes,
-                evidence=first.evidence.partition(" The same line")[0] + " The same line fills other holders too.",
+                evidence=first.evidence.partition(" The same line")[0]
+                + " The same line fills other holders too.",
             )
     return list(merged.values())
 

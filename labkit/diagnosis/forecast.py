@@ -24,7 +24,9 @@ def memory_forecast(
     return project(rise, resource, limit, spare / growth, bound)
 
 
-def project(rise: Rise, resource: str, limit: int | None, repeats: float, ceiling: int | None = None) -> Forecast:
+def project(
+    rise: Rise, resource: str, limit: int | None, repeats: float, ceiling: int | None = None
+) -> Forecast:
     """The limit is reached after `repeats` more rises like this one."""
     repeats = max(repeats, 0)
     steps = None if rise.counter is None else round(repeats * rise.steps)

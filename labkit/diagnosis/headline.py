@@ -13,6 +13,7 @@ OUTCOMES = {
     "time-limit": "stopped at the time limit",
     "interrupted": "interrupted",
     "killed": "was killed",
+    "ended": "ended",
 }
 
 

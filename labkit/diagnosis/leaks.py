@@ -32,7 +32,9 @@ class Leak:
     def ceiling(self) -> float | None:
         """The most that a container with a declared capacity can come to hold."""
         holding = self.holding
-        return holding.total * holding.capacity / holding.length if holding.capacity and holding.length else None
+        return (
+            holding.total * holding.capacity / holding.length if holding.capacity and holding.length else None
+        )
 
     @property
     def is_graph(self) -> bool:
@@ -71,7 +73,9 @@ def find_leaks(trace: Trace, censuses: Sequence[Census]) -> Iterator[Leak]:
         latest = next(holding for holding in reversed(track) if holding)
         if latest.in_forward:
             continue
-        own = [_less(holding, [inner[index] for inner in explained[key]]) for index, holding in enumerate(track)]
+        own = [
+            _less(holding, [inner[index] for inner in explained[key]]) for index, holding in enumerate(track)
+        ]
         rise = _rise_of(trace, censuses, own, latest)
         explained[latest.parent] += [track] if rise else explained[key]
         if rise is None or (before := own[rise.first]) is None or (after := own[rise.peak]) is None:
@@ -85,14 +89,18 @@ def find_leaks(trace: Trace, censuses: Sequence[Census]) -> Iterator[Leak]:
             yield leak
 
 
-def _rise_of(trace: Trace, censuses: Sequence[Census], track: list[Holding | None], latest: Holding) -> Rise | None:
+def _rise_of(
+    trace: Trace, censuses: Sequence[Census], track: list[Holding | None], latest: Holding
+) -> Rise | None:
     def rise(values: list[int], least: int) -> Rise | None:
         return find_rise(trace, censuses, values, least) if max(values) >= least else None
 
     return (
         rise([holding.total if holding else 0 for holding in track], LEAST_GROWTH)
         or rise([holding.handles if holding else 0 for holding in track], _LEAST_HANDLES)
-        or (rise([h.length or 0 if h else 0 for h in track], _LEAST_HOOKS) if latest.role == "hooks" else None)
+        or (
+            rise([h.length or 0 if h else 0 for h in track], _LEAST_HOOKS) if latest.role == "hooks" else None
+        )
     )
 
 
@@ -124,6 +132,7 @@ def _less(holding: Holding | None, parts: Sequence[Holding | None]) -> Holding |
     if holding is None or not any(parts):
         return holding
     figures = {
-        name: max(getattr(holding, name) - sum(getattr(part, name) for part in parts if part), 0) for name in FIGURES
+        name: max(getattr(holding, name) - sum(getattr(part, name) for part in parts if part), 0)
+        for name in FIGURES
     }
     return dataclasses.replace(holding, **figures)

@@ -89,7 +89,11 @@ def _rise_in(
             highs.append(index)
     jumps = [values[after] - values[before] for before, after in itertools.pairwise(highs)]
     # One or two jumps are a model or its optimizer's state coming into being.
-    if amount < least or len(jumps) < _LEAST_RISES or amount - sum(sorted(jumps)[-2:]) < min(least / 3, amount / 4):
+    if (
+        amount < least
+        or len(jumps) < _LEAST_RISES
+        or amount - sum(sorted(jumps)[-2:]) < min(least / 3, amount / 4)
+    ):
         return None
     falls = sum(max(values[before] - values[after], 0) for before, after in itertools.pairwise(run))
     if falls > amount * max(1, len(run) / 40):
@@ -111,7 +115,9 @@ def _rise_in(
 
 def _advancing(start: Moment, end: Moment) -> list[int]:
     advances = [_span(start, end, counter) for counter in range(len(start.counts))]
-    counters = [counter for counter, steps in enumerate(advances) if steps >= max(_LEAST_RISES, max(advances) / 100)]
+    counters = [
+        counter for counter, steps in enumerate(advances) if steps >= max(_LEAST_RISES, max(advances) / 100)
+    ]
     return [counter for counter in counters if counter != _MODEL_CALLS] or counters
 
 
@@ -128,7 +134,10 @@ def _has_levelled(
         length = _span(moments[highs[0]], moments[top], clock)
         # A leak of once an epoch is flat in between, so a plateau must outlast those pauses.
         pause = max(
-            (_span(moments[before], moments[after - 1], clock) for before, after in itertools.pairwise(highs)),
+            (
+                _span(moments[before], moments[after - 1], clock)
+                for before, after in itertools.pairwise(highs)
+            ),
             default=0,
         )
         period = length / max(len(highs) - 1, 1) if pause else 0

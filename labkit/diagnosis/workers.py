@@ -18,7 +18,10 @@ class Life:
     @property
     def copied(self) -> list[int]:
         """Up to a constant, the inherited memory that has become private: new memory is on both sides."""
-        return [mine - all_ - shmem for mine, all_, shmem in zip(self.private, self.anonymous, self.shmem, strict=True)]
+        return [
+            mine - all_ - shmem
+            for mine, all_, shmem in zip(self.private, self.anonymous, self.shmem, strict=True)
+        ]
 
     @staticmethod
     def above_start(values: Sequence[int]) -> list[float]:

@@ -189,7 +189,9 @@ class _Process:
 def _is_plumbing(thread: threading.Thread) -> bool:
     """Threads that are made to be lost in a fork."""
     homes = type(thread).__module__, getattr(vars(thread).get("_target"), "__module__", None) or ""
-    return any(home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython")) for home in homes)
+    return any(
+        home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython")) for home in homes
+    )
 
 
 _process = _Process()

@@ -6,8 +6,8 @@ from typing import Any
 
 from labkit.channel import Message
 from labkit.codec import encode
-from labkit.inspection.devices import read_devices
 from labkit.inspection.census.taker import CensusTaker
+from labkit.inspection.devices import read_devices
 from labkit.inspection.gate import gate
 from labkit.inspection.stacks import describe_ending, stack_of
 from labkit.inspection.steps import StepHooks

@@ -6,8 +6,8 @@ import sys
 import traceback
 from types import FrameType
 
-from labkit.inspection.source import describe_line, is_labkit_file, short_name
 from labkit.frame import Frame
+from labkit.inspection.source import describe_line, is_labkit_file, short_name
 
 # faulthandler answers this signal from C, so it works while a thread holds the GIL.
 DUMP_SIGNAL = getattr(signal, "SIGRTMAX", 0) - 3 if sys.platform == "linux" else None

@@ -1,20 +1,25 @@
 """Keep a run's file up to date while it is being recorded."""
 
+import math
 import time
+from collections.abc import Callable
 
 from labkit.recording.recorder import Recorder
-from labkit.runfile import PathLike, save_trace
+from labkit.runfile import PathLike, is_stream
 from labkit.trace import Trace
 
 
 class Autosave:
-    def __init__(self, recorder: Recorder, path: PathLike | None) -> None:
+    def __init__(
+        self, recorder: Recorder, path: PathLike | None, write: Callable[[Trace, PathLike], None]
+    ) -> None:
+        self._write = write
         self._recorder = recorder
         self._path = path
-        self._due_at = 0.0
+        self._due_at = math.inf if path is None or is_stream(path) else 0.0  # a pipe gets only the last
 
     def save_if_due(self) -> None:
-        if self._path is not None and time.monotonic() >= self._due_at:
+        if time.monotonic() >= self._due_at:
             before = time.thread_time()
             self.save(self._recorder.trace())
             self._due_at = time.monotonic() + max(1.0, 100 * (time.thread_time() - before))
@@ -22,6 +27,6 @@ class Autosave:
     def save(self, trace: Trace) -> None:
         if self._path is not None:
             try:
-                save_trace(trace, self._path)
+                self._write(trace, self._path)
             except OSError as error:
                 self._recorder.note(f"The run could not be saved to {self._path}: {error.strerror}.")

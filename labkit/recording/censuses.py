@@ -66,7 +66,12 @@ class Censuses:
         return taken is not None
 
     def take(
-        self, link: Link, clock: Callable[[], float], counts: tuple[int, ...], patience: float, is_last: bool = False
+        self,
+        link: Link,
+        clock: Callable[[], float],
+        counts: tuple[int, ...],
+        patience: float,
+        is_last: bool = False,
     ) -> tuple[Census, bool] | None:
         with self._taking:
             answer = link.ask("census", patience + _ANSWER_SECONDS, patience=patience, is_last=is_last)
@@ -87,13 +92,19 @@ class Censuses:
         if is_main:
             level += (process.memory.shmem or 0) + sample.device_memory
             level += _BYTES_PER_DESCRIPTOR * _descriptors(process.pid) + _NEW_HIGH * len(sample.processes)
-        schedule = self._schedules.setdefault(process.pid, _Schedule(level + (0 if is_main else _WORKER_START_UP)))
+        schedule = self._schedules.setdefault(
+            process.pid, _Schedule(level + (0 if is_main else _WORKER_START_UP))
+        )
         if level > schedule.high + _NEW_HIGH:
             schedule.high = level
             _note_growth(schedule, now)
         since = schedule.growing_since
         # Go on for a while after growth stops, so as to see the plateau.
-        if since is not None and schedule.flat_looks >= 3 and now - schedule.grew_at > (schedule.grew_at - since) / 3:
+        if (
+            since is not None
+            and schedule.flat_looks >= 3
+            and now - schedule.grew_at > (schedule.grew_at - since) / 3
+        ):
             since = schedule.growing_since = None
         if since is not None:
             gap = max(self._interval, schedule.pause / self._duty, (now - since) / 25)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 import psutil
 
+from labkit.frame import Frame
 from labkit.recording.links import Link
 from labkit.system.activity import activity_of
 from labkit.system.native import native_stack
-from labkit.frame import Frame
 from labkit.trace import Hang, StuckProcess
 
 _DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
@@ -43,7 +43,9 @@ class HangWatch:
         elif now - self._examined_at >= (self._hang_after if self._hang else _LOOK_AGAIN_SECONDS):
             self._examined_at = now
             stuck = {found.pid: found for pid in overdue for found in _examine(links[pid], links)}
-            self._hang = Hang(max(overdue.values()), self._with_native_stack(*stuck.values())) if stuck else None
+            self._hang = (
+                Hang(max(overdue.values()), self._with_native_stack(*stuck.values())) if stuck else None
+            )
         elif self._hang:
             self._hang = Hang(max(overdue.values()), self._hang.stuck)
         return self._hang
@@ -96,7 +98,9 @@ def _look_at(link: Link) -> StuckProcess:
     # Asked before the stack, since answering makes a running process wait for the GIL.
     activity = activity_of(link.pid)
     lost = link.lost_threads
-    return StuckProcess(link.pid, link.worker, activity, link.stack(), (), lost is not None, tuple(lost or ()))
+    return StuckProcess(
+        link.pid, link.worker, activity, link.stack(), (), lost is not None, tuple(lost or ())
+    )
 
 
 def _is_busy(process: StuckProcess) -> bool:

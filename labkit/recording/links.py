@@ -16,10 +16,10 @@ from typing import Any
 from labkit.channel import Channel, is_readable, read_whole
 from labkit.codec import decode
 from labkit.errors import LabkitError
+from labkit.frame import Frame
 from labkit.inspection import counters as slot
 from labkit.inspection.counters import Counters
 from labkit.inspection.stacks import DUMP_SIGNAL, parse_dump
-from labkit.frame import Frame
 from labkit.trace import STEP_UNITS
 
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from labkit.codec import decode
 from labkit.recording.censuses import Censuses
-from labkit.system.limits import memory_limit
 from labkit.recording.hangs import HangWatch
 from labkit.recording.links import Link, Listener
 from labkit.recording.sampler import Sampler
 from labkit.recording.timeline import Timeline
+from labkit.system.limits import memory_limit
 from labkit.system.memory import HAS_PSS
 from labkit.trace import STEP_UNITS, DeviceSample, Hang, Outcome, Room, Sample, Trace
 

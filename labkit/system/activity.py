@@ -1,5 +1,6 @@
 """What a process's main thread is doing, as the kernel sees it."""
 
+import os
 import platform
 from pathlib import Path
 
@@ -41,6 +42,14 @@ def activity_of(pid: int) -> Activity:
         return "unknown"
     activity: Activity = next((kind for part, kind in _BY_WAIT_CHANNEL.items() if part in channel), "unknown")
     return "sleeping" if activity == "lock" and _futex_has_timeout(pid) else activity
+
+
+def thread_activities(pid: int) -> list[Activity]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [activity_of(int(thread)) for thread in threads]  # /proc knows a thread by its id too
 
 
 def _futex_has_timeout(pid: int) -> bool:

@@ -18,7 +18,9 @@ def native_stack(pid: int) -> tuple[str, ...]:
         return ()
     command = [program, "dump", "--native", "--json", "--pid", str(pid)]
     try:
-        dump = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS)
+        dump = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS
+        )
         threads = json.loads(dump.stdout)
         frames = next(thread["frames"] for thread in threads if thread["os_thread_id"] == pid)
     except (OSError, ValueError, LookupError, StopIteration, subprocess.TimeoutExpired):

@@ -1,10 +1,13 @@
 """A few kinds of block that read the same as text and as HTML. All content is escaped here."""
 
 import html
+import os
 import re
+import sys
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TextIO
 
 from labkit.views.style import BROKEN
 
@@ -13,6 +16,7 @@ _RULE = "1px solid rgba(128,128,128,.35)"
 _CODE = "font-family:var(--jp-code-font-family,monospace);background:rgba(128,128,128,.14);color:inherit"
 # MathJax would turn what lies between two dollar signs into a formula.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
+_WIDEST_LABEL = 22
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,8 @@ class Paragraph:
     text: str
     strong: bool = False
 
-    def as_text(self) -> str:
-        return self.text
+    def as_text(self, width: int) -> str:
+        return textwrap.fill(self.text, max(width, 30), break_long_words=False, break_on_hyphens=False)
 
     def as_html(self) -> str:
         weight = ";font-weight:600" if self.strong else ""
@@ -34,7 +38,7 @@ class Paragraph:
 class Code:
     text: str
 
-    def as_text(self) -> str:
+    def as_text(self, width: int) -> str:
         return textwrap.indent(self.text.rstrip(), "  ")
 
     def as_html(self) -> str:
@@ -47,7 +51,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
-    def as_text(self) -> str:
+    def as_text(self, width: int) -> str:
         rows = [self.header, *self.rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -65,11 +69,36 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Labelled:
+    """Paragraphs and code, each with a label in the margin."""
+
+    rows: Sequence[tuple[str, Paragraph | Code]]
+
+    def as_text(self, width: int) -> str:
+        margin = min(max((len(label) for label, _ in self.rows), default=0), _WIDEST_LABEL) + 2
+        lines = []
+        for label, block in self.rows:
+            text = block.text.rstrip() if isinstance(block, Code) else block.as_text(width - margin)
+            indented = textwrap.indent(text, " " * margin)
+            fits = len(label) < margin
+            lines.append(label.ljust(margin) + indented[margin:] if fits else f"{label}\n{indented}")
+        return "\n".join(line.rstrip() for line in lines)
+
+    def as_html(self) -> str:
+        cells = "".join(
+            f'<div style="opacity:.75;overflow-wrap:anywhere">{html.escape(label)}</div>{block.as_html()}'
+            for label, block in self.rows
+        )
+        grid = "grid-template-columns:fit-content(35%) minmax(0,1fr);column-gap:1.2em;align-items:baseline"
+        return f'<div style="display:grid;{grid}">{cells}</div>'
+
+
+@dataclass(frozen=True)
 class Callout:
     blocks: Sequence["Block"]
 
-    def as_text(self) -> str:
-        first, *rest = (block.as_text() for block in self.blocks)
+    def as_text(self, width: int) -> str:
+        first, *rest = (block.as_text(width - 2) for block in self.blocks)
         return "\n".join(["", first, *(textwrap.indent(text, "  ") for text in rest)])
 
     def as_html(self) -> str:
@@ -77,11 +106,16 @@ class Callout:
         return f'<div style="border-left:4px solid {BROKEN};padding:.1em .9em;margin:.7em 0">{inner}</div>'
 
 
-Block = Paragraph | Code | Table | Callout
+Block = Paragraph | Code | Table | Labelled | Callout
 
 
-def to_text(blocks: Sequence[Block]) -> str:
-    return "\n".join(block.as_text() for block in blocks).strip("\n")
+def to_text(blocks: Sequence[Block], stream: TextIO | None = None) -> str:
+    """Lines are wrapped only for a `stream` that is a terminal, so that a log stays searchable."""
+    try:
+        width = min(os.get_terminal_size(stream.fileno()).columns or 80, 110) if stream else sys.maxsize
+    except (OSError, ValueError):
+        width = sys.maxsize
+    return "\n".join(block.as_text(width) for block in blocks).strip("\n")
 
 
 def to_html(blocks: Sequence[Block]) -> str:

@@ -25,15 +25,23 @@ def describe_report(report: Report) -> list[Block]:
         blocks.append(Code(report.error))
     for finding in report.findings:
         is_hang = report.hang and finding.cause in ("fork-deadlock", "stalled-worker")
-        blocks.append(describe_finding(finding, describe_stacks(report.hang) if report.hang and is_hang else []))
+        blocks.append(
+            describe_finding(finding, describe_stacks(report.hang) if report.hang and is_hang else [])
+        )
     if report.breakdown:
-        rows = [(share.use, format_size(share.bytes), _REMEDIES.get(share.use, "")) for share in report.breakdown]
+        rows = [
+            (share.use, format_size(share.bytes), _REMEDIES.get(share.use, "")) for share in report.breakdown
+        ]
         title = Paragraph("No leak was found: the job needs more memory than it has.", strong=True)
         blocks.append(Callout([title, Table(("where it went", "size", "to need less"), rows)]))
     if report.forecast:
         blocks.append(Paragraph(f"Memory is growing. {describe_forecast(report.forecast, 'second')}"))
     elif not report.findings and not report.breakdown:
-        blocks.append(Paragraph("No leak and no hang so far." if report.outcome == "running" else "No leak or hang was found."))
+        blocks.append(
+            Paragraph(
+                "No leak and no hang so far." if report.outcome == "running" else "No leak or hang was found."
+            )
+        )
     return blocks + [Paragraph(note) for note in report.notes]
 
 

@@ -1,10 +1,12 @@
-"""Traces as pandas DataFrames. Sizes are in MB (10^6 bytes)."""
+"""Traces and reports as pandas DataFrames. Sizes are in MB (10^6 bytes)."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import pandas
 
+from labkit.holdings import Holder
+from labkit.report import Finding
 from labkit.trace import Trace
 from labkit.units import MB
 
@@ -61,5 +63,39 @@ def comparison_frame(traces: Sequence[Trace]) -> pandas.DataFrame:
     return pandas.DataFrame(rows, index=pandas.Index([trace.label for trace in traces], name="run"))
 
 
-def _megabytes(size: int | None) -> float:
+def finding_frame(findings: Sequence[Finding]) -> pandas.DataFrame:
+    rows = [
+        (
+            f.cause,
+            f.holder,
+            f.file,
+            f.line,
+            f.bytes / MB,
+            _megabytes(f.held),
+            _megabytes(f.bytes_per_step),
+            f.unit,
+            f.fix,
+        )
+        for f in findings
+    ]
+    columns = ["cause", "holder", "file", "line", "growth_mb", "held_mb", "mb_per_step", "step", "fix"]
+    return pandas.DataFrame(rows, columns=columns)
+
+
+def holder_frame(holders: Sequence[Holder]) -> pandas.DataFrame:
+    rows = [
+        (
+            h.name,
+            h.function,
+            h.count,
+            *(size / MB for size in (h.tensors, h.pinned, h.graph, h.on_device)),
+            h.release,
+        )
+        for h in holders
+    ]
+    columns = ["name", "function", "count", "tensors_mb", "pinned_mb", "graph_mb", "device_mb", "release"]
+    return pandas.DataFrame(rows, columns=columns).set_index("name")
+
+
+def _megabytes(size: float | None) -> float:
     return float("nan") if size is None else size / MB

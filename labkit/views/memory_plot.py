@@ -49,7 +49,7 @@ def _draw_tree(axes: Axes, traces: Sequence[Trace], by_steps: bool) -> None:
     for trace, style in zip(traces, line_styles([trace.label for trace in traces]), strict=True):
         points = [(x, sample.memory / MB) for x, sample in _placed_samples(trace, by_steps)]
         ends += _draw_line(axes, points, trace.label, style)
-        if points and trace.outcome not in ("running", "finished"):
+        if points and trace.outcome not in ("running", "finished", "ended"):
             axes.plot(*points[-1], "X", color=style["color"], markersize=12, markeredgecolor="white")
     highest = max((trace.peak for trace in traces), default=0)
     # A budget far above the curves would flatten them.

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from labkit.errors import LabkitError
 from labkit.trace import Trace
-from labkit.views.document import Block, Paragraph, to_html, to_text
+from labkit.views.document import Block, to_html, to_text
+from labkit.views.news import News
 from labkit.views.style import WIDTH_PIXELS
-from labkit.views.summary import status_line, summarize
+from labkit.views.summary import status, summarize
 
 if TYPE_CHECKING:
     from labkit.views.figure import Plotter
@@ -43,7 +44,7 @@ def show_blocks(blocks: Sequence[Block]) -> None:
 
         display({"text/html": to_html(blocks), "text/plain": to_text(blocks)}, raw=True)
     else:
-        print(to_text(blocks))
+        print(to_text(blocks, sys.stdout))
 
 
 class FramePacer:
@@ -51,6 +52,7 @@ class FramePacer:
 
     def __init__(self, view: str) -> None:
         self.plotter = _plotter(view)
+        self._news = News()
         self._due_at = 0.0
 
     def is_due(self) -> bool:
@@ -60,7 +62,7 @@ class FramePacer:
         before = time.thread_time()
         png = self.plotter.png(traces, final=False)
         self._due_at = time.monotonic() + min(max(0.25, 4 * (time.thread_time() - before)), 1.0)
-        return png, to_html([Paragraph(status_line(traces[-1]))])
+        return png, to_html(status(self._news.report(traces[-1])))
 
 
 class LiveView:
@@ -76,10 +78,10 @@ class LiveView:
             from IPython.display import display
 
             self._pacer = FramePacer(view)
-            png, status = self._pacer.render([first])
+            png, caption = self._pacer.render([first])
             layout = ipywidgets.Layout(width=f"{WIDTH_PIXELS}px", max_width="100%")
             self._image = ipywidgets.Image(value=png, format="png", layout=layout)
-            self._status = ipywidgets.HTML(status)
+            self._status = ipywidgets.HTML(caption)
             self._box = ipywidgets.VBox([self._image, self._status]).add_class("labkit-live")
             self._display = display(self._box, display_id=True)
 
@@ -89,13 +91,13 @@ class LiveView:
     def update(self, traces: Sequence[Trace]) -> None:
         self.set_frame(*self._pacer.render(traces))
 
-    def set_frame(self, png: bytes, status: str) -> None:
+    def set_frame(self, png: bytes, caption: str) -> None:
         """Safe to call from any thread."""
-        self._image.value, self._status.value = png, status
+        self._image.value, self._status.value = png, caption
 
-    def finish(self, traces: Sequence[Trace]) -> None:
+    def finish(self, traces: Sequence[Trace], diagnosed: bool) -> None:
         if not self.is_live:
-            print(to_text(summarize(traces)), file=sys.stderr)
+            print(to_text(summarize(traces, diagnosed), sys.stderr), file=sys.stderr)
             return
         output = _figure_output(self._pacer.plotter.png(traces), traces)
         self._display.update(output.pop("data"), **output)
@@ -103,7 +105,7 @@ class LiveView:
             widget.layout.close()
             widget.close()
         self._status.style.close()
-        show_blocks(summarize(traces))
+        show_blocks(summarize(traces, diagnosed))
 
 
 def _plotter(view: str) -> "Plotter":

@@ -14,7 +14,10 @@ from labkit.views.hangs import describe_hang
 
 def status(report: Report) -> list[Block]:
     """What goes under a live plot."""
-    return [Paragraph(report.summary), *(describe_finding(finding, brief=True) for finding in report.findings)]
+    return [
+        Paragraph(report.summary),
+        *(describe_finding(finding, brief=True) for finding in report.findings),
+    ]
 
 
 def summarize(traces: Sequence[Trace], diagnosed: bool = True) -> list[Block]:

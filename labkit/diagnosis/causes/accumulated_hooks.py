@@ -36,8 +36,12 @@ def absorb_their_output(leaks: list[Leak]) -> list[Leak]:
                 position = remaining.index(hooks)
                 hooks = remaining[position] = dataclasses.replace(
                     hooks,
-                    holding=dataclasses.replace(hooks.holding, tensors=hooks.holding.tensors + leak.holding.total),
-                    gained=dataclasses.replace(hooks.gained, tensors=hooks.gained.tensors + leak.gained.total),
+                    holding=dataclasses.replace(
+                        hooks.holding, tensors=hooks.holding.tensors + leak.holding.total
+                    ),
+                    gained=dataclasses.replace(
+                        hooks.gained, tensors=hooks.gained.tensors + leak.gained.total
+                    ),
                 )
     return remaining
 

@@ -36,7 +36,10 @@ def _remedy(leak: Leak, is_stored_bare: bool) -> tuple[str, str | None]:
     if holding.capacity:
         return f"Lower its capacity: {holding.capacity:,} entries will not fit.", None
     if holding.role == "cache":
-        return "Bound the cache. A tensor argument is looked up by identity, so a new one never hits.", BOUNDED_CACHE
+        return (
+            "Bound the cache. A tensor argument is looked up by identity, so a new one never hits.",
+            BOUNDED_CACHE,
+        )
     if holding.kind == "deque":
         return "Give it a `maxlen` where it is created.", f"{name} = collections.deque(maxlen=capacity)"
     if is_stored_bare and holding.tensors <= 8 * holding.tensor_count:

@@ -19,12 +19,16 @@ _GIVE_TIMEOUT = "Give the read a timeout, and check that its other end is alive.
 
 def detect(hang: Hang) -> Finding:
     process = hang.stuck[0]
-    evidence = f"Nothing arrived for {format_duration(hang.waited)}: {process.name} {WAITS[process.activity]}."
+    evidence = (
+        f"Nothing arrived for {format_duration(hang.waited)}: {process.name} {WAITS[process.activity]}."
+    )
     if not _is_fork_deadlock(process):
         fix = _STALL_FIXES.get(process.activity, _GIVE_TIMEOUT)
         doubt = "It may only be slow. If so, raise `hang_after`." if process.activity != "lock" else None
         title = f"The job hangs: {process.name} makes no progress."
-        return Finding("stalled-worker", title, evidence, fix, lesson=_LESSON, doubt=doubt, **located(process.place))
+        return Finding(
+            "stalled-worker", title, evidence, fix, lesson=_LESSON, doubt=doubt, **located(process.place)
+        )
     sources = " ".join([*(frame.source for frame in process.stack), *process.native_stack])
     edit = None
     if "cv2." in sources or "cv::" in sources:
@@ -33,7 +37,9 @@ def detect(hang: Hang) -> Finding:
         edit = "cv2.setNumThreads(0)  # right after import cv2"
     elif process.lost_threads:
         culprit = "a thread"
-        evidence += f" The parent was running {', '.join(f'`{name}`' for name in process.lost_threads)} at the fork."
+        evidence += (
+            f" The parent was running {', '.join(f'`{name}`' for name in process.lost_threads)} at the fork."
+        )
         fix = f"Let that thread finish before workers start, or create it and its lock in each worker, or {_START_AFRESH}."
     else:
         culprit = "a library's threads"
@@ -49,6 +55,8 @@ def _is_fork_deadlock(process: StuckProcess) -> bool:
     if innermost and innermost.file.startswith("multiprocessing/"):
         return False  # those locks work across processes
     waits_in_python = innermost is not None and (
-        innermost.file == "threading.py" or innermost.source.startswith("with ") or "acquire(" in innermost.source
+        innermost.file == "threading.py"
+        or innermost.source.startswith("with ")
+        or "acquire(" in innermost.source
     )
     return bool(process.lost_threads) or not waits_in_python

@@ -27,12 +27,16 @@ def detect(trace: Trace) -> Finding | None:
     is_persistent = place and "persistent_workers=True" in place.source
     return Finding(
         "leaked-workers",
-        f"Worker processes pile up: `{holder.name}` keeps them alive." if holder else "Worker processes pile up.",
+        f"Worker processes pile up: `{holder.name}` keeps them alive."
+        if holder
+        else "Worker processes pile up.",
         f"They went from {len(first.processes) - 1} to {len(last.processes) - 1}, and memory rose by "
         f"{format_size(growth)}.",
         "Workers live as long as their iterator, or with `persistent_workers=True` their loader. "
         "Reuse one, or drop each when it is done; close a `Pool`.",
-        place.source.replace("persistent_workers=True", "persistent_workers=False") if place and is_persistent else None,
+        place.source.replace("persistent_workers=True", "persistent_workers=False")
+        if place and is_persistent
+        else None,
         holder.name if holder else None,
         forecast=memory_forecast(trace, rise, growth),
         doubt=None if holder else "No variable was seen to hold them.",

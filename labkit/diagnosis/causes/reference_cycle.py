@@ -16,9 +16,16 @@ _LEAST_GARBAGE = 40 * MB
 
 def detect(trace: Trace, censuses: Sequence[Census]) -> Finding | None:
     """The collector empties it now and then, so what counts is that it fills again and again."""
-    seen = [(census, holding) for census in censuses for holding in census.holdings if holding.role == "garbage"]
-    fills = [(before, after) for before, after in itertools.pairwise(seen) if after[1].total > before[1].total + MB]
-    if len(fills) < 2 or (worst := max((holding for _, holding in seen), key=lambda h: h.total)).total < _LEAST_GARBAGE:
+    seen = [
+        (census, holding) for census in censuses for holding in census.holdings if holding.role == "garbage"
+    ]
+    fills = [
+        (before, after) for before, after in itertools.pairwise(seen) if after[1].total > before[1].total + MB
+    ]
+    if (
+        len(fills) < 2
+        or (worst := max((holding for _, holding in seen), key=lambda h: h.total)).total < _LEAST_GARBAGE
+    ):
         return None
     gained = sum(after[1].total - before[1].total for before, after in fills)
     steps = sum(trace.position(after[0]) - trace.position(before[0]) for before, after in fills)
@@ -31,7 +38,9 @@ def detect(trace: Trace, censuses: Sequence[Census]) -> Finding | None:
         f"Up to {format_size(worst.total)}, with {plural(worst.tensor_count, 'tensor')}, was unreachable but not "
         "freed. The collector counts objects, not bytes, so memory may run out first.",
         "Break the cycle: make the reference back a weak one, or clear it when you are done.",
-        edits.wrap_stored(place.source, "weakref.proxy") if place and "." in place.source.split("=")[0] else None,
+        edits.wrap_stored(place.source, "weakref.proxy")
+        if place and "." in place.source.split("=")[0]
+        else None,
         worst.name,
         bytes=worst.total,
         held=worst.total,

@@ -13,7 +13,9 @@ from labkit.units import format_size, plural
 
 def explain(trace: Trace, leak: Leak) -> Finding | None:
     gained, holding = leak.gained, leak.holding
-    if gained.handles < 10 or (gained.shared < 0.4 * (gained.tensors + gained.pinned) and gained.handles < 100):
+    if gained.handles < 10 or (
+        gained.shared < 0.4 * (gained.tensors + gained.pinned) and gained.handles < 100
+    ):
         return None
     method = "copy" if holding.array_count > holding.tensor_count / 2 else "clone"
     is_stored_bare = holding.object_count <= 2 * holding.tensor_count

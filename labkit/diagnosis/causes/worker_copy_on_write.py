@@ -18,7 +18,8 @@ _LEAST_OBJECTS = 50_000
 
 def detect(trace: Trace) -> Finding | None:
     rises = [
-        find_rise(trace, life.samples, life.above_start(life.copied), _LEAST_COPIED) for life in worker_lives(trace)
+        find_rise(trace, life.samples, life.above_start(life.copied), _LEAST_COPIED)
+        for life in worker_lives(trace)
     ]
     rise = max(filter(None, rises), key=lambda rise: rise.amount, default=None)
     if rise is None:
@@ -61,7 +62,9 @@ def _describe(trace: Trace, rise: Rise, holder: Holding | None, is_in_dataset: b
             f"It is {plural(holder.object_count, 'Python object')} ({format_size(holder.objects)}), and reading "
             f"one writes to its reference count. {evidence}"
         )
-        place, _ = latest_place([h for census in trace.censuses for h in census.holdings if h.key == holder.key])
+        place, _ = latest_place(
+            [h for census in trace.censuses for h in census.holdings if h.key == holder.key]
+        )
         name = edits.assigned_name(place.source if place else None) or holder.name
         edit = f"{name} = labkit.SharedList({name})  # once it is complete" if holder.kind != "dict" else None
         forecast = memory_forecast(trace, rise, growth, ceiling=max(holder.objects * workers, growth))
@@ -76,7 +79,9 @@ def _describe(trace: Trace, rise: Rise, holder: Holding | None, is_in_dataset: b
         forecast=forecast,
         lesson="01_worker_list_leak",
         estimated=bool(holder and holder.estimated),
-        doubt=None if is_in_dataset or not holder else "It is the largest collection of objects, but not in a Dataset.",
+        doubt=None
+        if is_in_dataset or not holder
+        else "It is the largest collection of objects, but not in a Dataset.",
         **located(place),
         **rated(rise, growth),
     )

@@ -86,7 +86,9 @@ def function_state(function: Any) -> list[tuple[str, Any]]:
         with contextlib.suppress(ValueError):
             state.append((name, cell.cell_contents))
     if is_user_file(code.co_filename):
-        state += zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
+        state += zip(
+            code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
+        )
         state += (function.__kwdefaults__ or {}).items()
     return state
 
@@ -113,7 +115,9 @@ def sample_of(thing: Any, form: str, count: int) -> list[tuple[Any, ...]]:
 
 
 def spread_indexes(length: int, count: int) -> list[int]:
-    spread = dict.fromkeys(length - 1 - int(turn * _GOLDEN % 1 * length) for turn in range(min(length, count)))
+    spread = dict.fromkeys(
+        length - 1 - int(turn * _GOLDEN % 1 * length) for turn in range(min(length, count))
+    )
     if length <= count:
         spread.update(dict.fromkeys(range(length)))
     return list(spread)

@@ -49,7 +49,11 @@ def survey_youngest(kinds: Kinds) -> Unaccounted:
                 pending.append(target)
     return Unaccounted(
         [thing for thing, is_alive in zip(objects, alive, strict=True) if not is_alive],
-        [thing for thing, is_alive in zip(objects, alive, strict=True) if is_alive and _iterates(thing, kinds)],
+        [
+            thing
+            for thing, is_alive in zip(objects, alive, strict=True)
+            if is_alive and _iterates(thing, kinds)
+        ],
     )
 
 
@@ -81,7 +85,9 @@ def _origin(thing: Any, kinds: Kinds) -> tuple[str, str, int | None] | None:
     kind = kinds.of(thing)
     if kind.form in ("function", "frame"):
         code = thing.__code__ if kind.form == "function" else thing.f_code
-        return (code.co_name, code.co_filename, code.co_firstlineno) if is_user_file(code.co_filename) else None
+        return (
+            (code.co_name, code.co_filename, code.co_firstlineno) if is_user_file(code.co_filename) else None
+        )
     return (kind.name, file_of_module(kind.home), None) if kind.is_user and kind.form != "class" else None
 
 

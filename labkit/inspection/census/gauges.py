@@ -14,7 +14,18 @@ _AVERAGE_BLOCK = 64
 class _HeapFigures(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_size_t)
-        for name in ("arena", "_1", "_2", "_3", "mapped", "_5", "_6", "in_use", "_8", "_9")  # struct mallinfo2
+        for name in (
+            "arena",
+            "_1",
+            "_2",
+            "_3",
+            "mapped",
+            "_5",
+            "_6",
+            "in_use",
+            "_8",
+            "_9",
+        )  # struct mallinfo2
     )
 
 

@@ -32,6 +32,10 @@ class _Mark:
         node.metadata.setdefault("labkit", []).append(self)
 
 
+# One for the whole process, since it limits how much of a chain is ever walked.
+_unfinished: weakref.WeakSet[_Mark] = weakref.WeakSet()
+
+
 @dataclass
 class _Earlier:
     """What the last census found under one name."""
@@ -54,7 +58,6 @@ class GraphScale:
 
     def __init__(self) -> None:
         self._earlier: dict[str, _Earlier] = {}
-        self._unfinished: weakref.WeakSet[_Mark] = weakref.WeakSet()
 
     def weigh(self, holders: dict[str, Graphed], claimed: set[int], deadline: float) -> dict[str, Tally]:
         """Each holder's graphs. `claimed` are the buffers that variables hold directly."""
@@ -107,7 +110,7 @@ class GraphScale:
         walk = _Walk()
         if id(head) in self._seen:
             return walk
-        most_depth = min(_MOST_DEPTH, _MOST_DEPTH_ALIVE - sum(mark.depth for mark in self._unfinished))
+        most_depth = min(_MOST_DEPTH, _MOST_DEPTH_ALIVE - sum(mark.depth for mark in _unfinished))
         ties = itertools.count()
         queue = [(-head._sequence_nr(), 0, head)]
         depths = {id(head): 1}
@@ -117,11 +120,13 @@ class GraphScale:
             negated, _, node = heapq.heappop(queue)
             depth = depths[id(node)]
             if -negated < _LEAF and (
-                depth > most_depth or walk.weight.graph_nodes >= most_nodes or time.monotonic() > self._deadline
+                depth > most_depth
+                or walk.weight.graph_nodes >= most_nodes
+                or time.monotonic() > self._deadline
             ):
                 walk.stopped_at = -negated
                 if deepest:
-                    self._unfinished.add(_Mark(node, deepest))
+                    _unfinished.add(_Mark(node, deepest))
                 break
             deepest = max(deepest, depth)
             self._count(node, walk.weight)

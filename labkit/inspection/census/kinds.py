@@ -95,7 +95,9 @@ class Kinds:
         if form == "tensor" and any("__torch_dispatch__" in space for space in spaces[: _index(names)]):
             form = "instance"  # a wrapper, whose real tensors are its attributes
         size_of = next(
-            method for space in spaces if type(method := space.get("__sizeof__")) is types.MethodDescriptorType
+            method
+            for space in spaces
+            if type(method := space.get("__sizeof__")) is types.MethodDescriptorType
         )
         if not any("__init__" in space and _is_python(space["__init__"]) for space in spaces):
             size_of = _BUFFER_SIZES.get(_NAME(cls), size_of)  # type: ignore[assignment]
@@ -152,7 +154,9 @@ def is_user_module(name: str) -> bool:
 
 
 def _index(names: list[str]) -> int:
-    return next((index for index, name in enumerate(names) if name in ("torch.Tensor", "torch.TensorBase")), 0)
+    return next(
+        (index for index, name in enumerate(names) if name in ("torch.Tensor", "torch.TensorBase")), 0
+    )
 
 
 def _is_descriptor(thing: object) -> bool:

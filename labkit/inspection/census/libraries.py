@@ -18,8 +18,12 @@ _BULKY = ("torch.", "sympy", "mpmath", "numpy", "scipy", "IPython", "jedi", "par
 _FIRST = ("torch.nn.modules.module", "torch.optim.optimizer", "torch.multiprocessing.reductions")
 
 
-def heavy_library_names(kinds: Kinds, weigher: Weigher, seen: dict[int, Any], deadline: float) -> list[LibraryName]:
-    modules = [name for name in list(sys.modules) if not name.startswith("labkit") and not is_user_module(name)]
+def heavy_library_names(
+    kinds: Kinds, weigher: Weigher, seen: dict[int, Any], deadline: float
+) -> list[LibraryName]:
+    modules = [
+        name for name in list(sys.modules) if not name.startswith("labkit") and not is_user_module(name)
+    ]
     found = []
     for module in sorted(modules, key=lambda name: name.startswith(_BULKY) and name not in _FIRST):
         if time.monotonic() > deadline:

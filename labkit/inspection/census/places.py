@@ -72,7 +72,9 @@ class Places:
             count = tally.handles + tally.processes + (length if node.role == "hooks" else 0)
             history = self._histories.pop(node.key, None) or _History(tally.total, count, length)
             self._histories[node.key] = history  # the most recent last
-            noticeable = _NOTICEABLE + (0.02 * history.total if tally.estimated and length <= history.length else 0)
+            noticeable = _NOTICEABLE + (
+                0.02 * history.total if tally.estimated and length <= history.length else 0
+            )
             rise = max(tally.total - history.total, 0) + _NOTICEABLE * max(count - history.count, 0)
             if rise >= noticeable:
                 if by_children.get(node, 0) < 0.7 * rise:

@@ -18,7 +18,9 @@ def notable(nodes: list[Node]) -> list[Node]:
 
 def listed(nodes: list[Node], growing: list[Node]) -> list[Node]:
     """The weightiest and the growing, with their ancestors."""
-    hooks = sorted((node for node in nodes if node.role == "hooks"), key=lambda node: -dict.__len__(node.thing))
+    hooks = sorted(
+        (node for node in nodes if node.role == "hooks"), key=lambda node: -dict.__len__(node.thing)
+    )
     weightiest = sorted(nodes, key=lambda node: -node.tally.total - _LIGHTEST * 100 * node.tally.processes)
     return _with_ancestors([*weightiest[:_MOST_LISTED], *growing[:20], *hooks[:10]])
 
@@ -63,7 +65,9 @@ def is_evaluating(nodes: list[Node]) -> bool:
         and node.tally.parameters
         and not (node.parent and node.parent.kind.trait == "module")
     ]
-    return bool(models) and all(attributes_of(node.thing, node.kind).get("training") is False for node in models)
+    return bool(models) and all(
+        attributes_of(node.thing, node.kind).get("training") is False for node in models
+    )
 
 
 def _with_ancestors(nodes: list[Node]) -> list[Node]:

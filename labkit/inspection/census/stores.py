@@ -22,7 +22,10 @@ class Sources:
     def statement_at(self, file: str, line: int, function: str = "") -> Frame:
         """The statement that covers a line, as one line of text."""
         for statement, _ in self._of(file):
-            if statement.lineno <= line <= (statement.end_lineno or 0) and statement.end_lineno != statement.lineno:
+            if (
+                statement.lineno <= line <= (statement.end_lineno or 0)
+                and statement.end_lineno != statement.lineno
+            ):
                 text = ast.unparse(statement)
                 if len(text) <= _LONGEST_STATEMENT:
                     return Frame(short_name(file), statement.lineno, function, text, True)
@@ -89,4 +92,6 @@ def _score(statement: ast.stmt, name: str) -> float:
 def _is_named(node: ast.AST, name: str) -> bool:
     while isinstance(node, ast.Subscript):
         node = node.value
-    return (isinstance(node, ast.Name) and node.id == name) or (isinstance(node, ast.Attribute) and node.attr == name)
+    return (isinstance(node, ast.Name) and node.id == name) or (
+        isinstance(node, ast.Attribute) and node.attr == name
+    )

@@ -31,13 +31,11 @@ _GLOBAL_HOOKS = tuple(
     ("torch.nn.modules.module", f"_global_{name}_hooks") for name in ("forward", "forward_pre", "backward")
 )
 
-# One for the whole process, since it limits how much of a chain is ever walked.
-_graphs = GraphScale()
-
 
 class CensusTaker:
     def __init__(self) -> None:
         self._places = Places()
+        self._graphs = GraphScale()
         self._library_names: list[LibraryName] = list(_GLOBAL_HOOKS)
         self._surveys_left = 0
         self._cycle: tuple[str, Frame | None] | None = None
@@ -55,14 +53,16 @@ class CensusTaker:
             device = sum(device.allocated for device in devices)
             kinds = Kinds()
             groups = root_groups(ended, threading.get_ident()) + list(map(library_group, self._library_names))
-            tree, weigher = weigh_tree(groups, kinds)
+            tree, weigher = weigh_tree(groups, kinds, self._graphs)
             if self._surveys_left:
                 self._survey(tree, weigher, kinds)
             nodes = records.notable(tree.nodes)
             growing = self._places.review(nodes, may_trace=not is_last)
             roots = [node.tally for node in tree.nodes if node.parent is None]
             held = sum(tally.total for tally in roots)
-            is_puzzled = self._note_unexplained(allocated + device - held + sum(tally.shared for tally in roots))
+            is_puzzled = self._note_unexplained(
+                allocated + device - held + sum(tally.shared for tally in roots)
+            )
             if is_puzzled and not is_last and self._is_search_due():
                 self._search_libraries(tree, kinds)
             census = Census(
@@ -85,7 +85,9 @@ class CensusTaker:
         self._places.close()
 
     def _place_of(self, node: Node) -> tuple[Frame | None, bool]:
-        return (self._cycle[1], False) if node.role == "garbage" and self._cycle else self._places.of(node.key)
+        return (
+            (self._cycle[1], False) if node.role == "garbage" and self._cycle else self._places.of(node.key)
+        )
 
     def _note_unexplained(self, amount: float) -> bool:
         """Whether the memory that no holder accounts for has set a new high."""
@@ -119,7 +121,9 @@ class CensusTaker:
             if not self._cycle or self._cycle[0] != name:
                 self._cycle = name, _place_of_cycle(cycle)
             garbage = tuple(found.garbage)
-            extra.nodes.append(Node(garbage, kinds.of(garbage), Scope("garbage", name), ("",), role="garbage"))
+            extra.nodes.append(
+                Node(garbage, kinds.of(garbage), Scope("garbage", name), ("",), role="garbage")
+            )
         weigher.allow(_WEIGHING_SECONDS / 2)
         extra.weigh(weigher, GraphScale(), time.monotonic() + _GRAPH_SECONDS / 2)
         tree.nodes += extra.nodes
@@ -127,12 +131,12 @@ class CensusTaker:
         self._surveys_left = 3 if is_fruitful else self._surveys_left - 1
 
 
-def weigh_tree(groups: list[Group], kinds: Kinds) -> tuple[Tree, Weigher]:
+def weigh_tree(groups: list[Group], kinds: Kinds, graphs: GraphScale) -> tuple[Tree, Weigher]:
     spaces = [module_namespace(module) for module in list(sys.modules.values())]
     tree = Tree(kinds, {id(space): space for space in (*spaces, sys.modules)})
     tree.name(groups)
     weigher = Weigher(kinds, tree.seen, time.monotonic() + _WEIGHING_SECONDS)
-    tree.weigh(weigher, _graphs, time.monotonic() + _WEIGHING_SECONDS + _GRAPH_SECONDS)
+    tree.weigh(weigher, graphs, time.monotonic() + _WEIGHING_SECONDS + _GRAPH_SECONDS)
     return tree, weigher
 
 

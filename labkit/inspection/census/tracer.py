@@ -79,7 +79,13 @@ class Tracer:
     def _compare(self, frame: FrameType) -> None:
         for target in self._targets:
             before, target.state = target.state, self._state_of(self._find(target, frame))
-            if before and target.state and target.state != before and target.state[0] >= before[0] and self._line:
+            if (
+                before
+                and target.state
+                and target.state != before
+                and target.state[0] >= before[0]
+                and self._line
+            ):
                 target.lines.append(self._line)
 
     def _find(self, target: Target, frame: FrameType) -> Any:

@@ -149,7 +149,9 @@ class Weigher:
         self._tally.tensor_count += scale
         for view in views:
             if view.buffer not in self.claimed_buffers:
-                claim = self._claims.get(view.buffer) or self._claims.setdefault(view.buffer, _Claim(view, use))
+                claim = self._claims.get(view.buffer) or self._claims.setdefault(
+                    view.buffer, _Claim(view, use)
+                )
                 claim.views += 1
                 claim.stands_for += scale
                 claim.visible += scale * view.visible

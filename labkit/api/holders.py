@@ -1,0 +1,47 @@
+"""What holds tensor memory now."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from labkit.holdings import Holder
+from labkit.inspection.census.holders import find_holders
+from labkit.views.document import to_text
+from labkit.views.holders import describe_holders
+from labkit.views.notebook import show_blocks
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Holders:
+    """The rows that `holders` found, the weightiest first. It keeps none of the tensors alive."""
+
+    def __init__(self, rows: Sequence[Holder]) -> None:
+        self._rows = rows
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row a holder, by name."""
+        from labkit.views.frames import holder_frame
+
+        return holder_frame(self._rows)
+
+    def __iter__(self) -> Iterator[Holder]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return to_text(describe_holders(self._rows))
+
+    def _ipython_display_(self) -> None:
+        show_blocks(describe_holders(self._rows))
+
+
+def holders() -> Holders:
+    """A table of what holds tensors and arrays now, by name, IPython's own holders included.
+
+    `tensors` is the elements that you can see, `pinned` the rest of the storages that views point into,
+    and `graph` what autograd has saved for them.
+    """
+    return Holders(find_holders())

@@ -1,0 +1,1 @@
+"""The `labkit` command: one file a subcommand, each with `add_arguments` and `execute`."""

@@ -1,0 +1,48 @@
+"""Choose the subcommand, and turn errors into one line and an exit code."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from labkit.errors import LabkitError
+
+_COMMANDS = {
+    "run": "run a script as python would, and diagnose it",
+    "watch": "look at a job that is already running",
+    "report": "show saved runs again",
+}
+_BAD_REQUEST = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise LabkitError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = _Parser(prog="labkit", description="Find out why PyTorch training runs out of memory or hangs.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, allow_abbrev=False)
+        if arguments[:1] == [name]:  # only this one's imports are paid for
+            command = import_module(f"labkit.cli.{name}")
+            subparser.description = command.__doc__
+            command.add_arguments(subparser)
+    try:
+        options = parser.parse_args(arguments or ["--help"])
+        return int(command.execute(options))
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        sys.stdout = None  # or Python complains again as it exits
+        return 141
+    except (LabkitError, OSError) as error:
+        is_about_file = isinstance(error, OSError) and error.filename
+        text = (
+            f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and is_about_file else error
+        )
+        print(f"labkit: {text}", file=sys.stderr)
+        return _BAD_REQUEST

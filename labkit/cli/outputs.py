@@ -1,0 +1,44 @@
+"""The --save, --json and --html files of the commands that record."""
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+
+from labkit.api.run import Run
+from labkit.errors import LabkitError
+from labkit.recording.autosave import Autosave
+from labkit.recording.recorder import Recorder
+from labkit.runfile import PathLike, check_writable, is_stream
+from labkit.trace import Trace
+
+_WRITERS: dict[str, Callable[[Trace, PathLike], None]] = {
+    "save": lambda trace, path: Run(trace).save(path),
+    "json": lambda trace, path: Run(trace).save_json(path),
+    "html": lambda trace, path: Run(trace).save_html(path),
+}
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--save", metavar="FILE", help="keep the run in FILE, for `labkit report` and labkit.load"
+    )
+    add_report_arguments(parser)
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
+    parser.add_argument("--html", metavar="FILE", help="write the plot and the report as one page")
+
+
+def check_outputs(options: argparse.Namespace, inputs: Sequence[str] = ()) -> None:
+    taken = {os.path.realpath(path) for path in inputs}
+    for flag in _WRITERS:
+        if (path := getattr(options, flag, None)) is not None:
+            check_writable(path)
+            if path.endswith(".py") or (os.path.realpath(path) in taken and not is_stream(path)):
+                raise LabkitError(f"--{flag} would overwrite {path}. Give it a file name of its own.")
+            taken.add(os.path.realpath(path))
+
+
+def autosaves(options: argparse.Namespace, recorder: Recorder) -> list[Autosave]:
+    return [Autosave(recorder, getattr(options, flag), write) for flag, write in _WRITERS.items()]

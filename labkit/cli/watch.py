@@ -1,0 +1,96 @@
+"""Look at a running job from outside, until it ends or Ctrl-C. The job is not touched."""
+
+import argparse
+import contextlib
+import math
+import os
+import sys
+import time
+
+import psutil
+
+from labkit.cli.outputs import add_output_arguments, autosaves, check_outputs
+from labkit.errors import LabkitError
+from labkit.recording.recorder import Recorder, Settings
+from labkit.system.activity import thread_activities
+from labkit.system.memory import read_memory
+from labkit.trace import Trace
+from labkit.units import check_seconds
+from labkit.views.document import Block, to_text
+from labkit.views.outside import describe_processes
+from labkit.views.summary import summarize
+
+_REDRAW_SECONDS = 1.0
+_LOG_SECONDS = 30.0
+_CLEAR_SCREEN = "\x1b[H\x1b[J"
+_BLIND_SPOTS = (
+    "From outside, labkit cannot see variables, lines, steps, Python stacks or tensors on a device. "
+    "For those, start the job with `labkit run`."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pid", type=int, metavar="PID", help="the job's main process")
+    parser.add_argument("--duration", type=float, metavar="SECONDS", help="stop watching after this long")
+    add_output_arguments(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    check_seconds("--duration", options.duration)
+    check_outputs(options)
+    process = _find(options.pid)
+    settings = Settings(label=f"process {options.pid}", interval=0.25, from_outside=True)
+    with contextlib.closing(Recorder(settings)) as recorder:
+        recorder.note(_BLIND_SPOTS)
+        recorder.start(options.pid)
+        files = autosaves(options, recorder)
+        ends_at, due_at = (
+            time.monotonic() + (options.duration or math.inf),
+            time.monotonic() + _REDRAW_SECONDS,
+        )
+        with contextlib.suppress(KeyboardInterrupt):
+            while _is_alive(process) and time.monotonic() < ends_at:
+                if time.monotonic() >= due_at:
+                    _show(recorder.trace())
+                    due_at = time.monotonic() + (_REDRAW_SECONDS if sys.stdout.isatty() else _LOG_SECONDS)
+                for file in files:
+                    file.save_if_due()
+                time.sleep(0.1)
+        trace = recorder.trace("running" if _is_alive(process) else "ended")
+        for file in files:
+            file.save(trace)
+        _show(trace)
+    return 0
+
+
+def _find(pid: int) -> psutil.Process:
+    try:
+        process = psutil.Process(pid)
+        if os.geteuid() not in (0, process.uids().real):
+            raise LabkitError(f"Process {pid} belongs to another user. Run `labkit watch` as that user.")
+        if _is_alive(process) and read_memory(pid, shares_pages=False):
+            return process
+    except (psutil.NoSuchProcess, OverflowError):
+        pass
+    except ValueError:
+        if pid >= 0:
+            raise
+    raise LabkitError(f"There is no running process {pid}. Find the job's with `pgrep -af python`.")
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _show(trace: Trace) -> None:
+    threads = {
+        process.pid: thread_activities(process.pid)
+        for sample in trace.samples[-1:]
+        for process in sample.processes
+    }
+    headline, *rest = summarize([trace])
+    blocks: list[Block] = [headline, *describe_processes(trace, threads), *rest]
+    print((_CLEAR_SCREEN if sys.stdout.isatty() else "") + to_text(blocks, sys.stdout) + "\n", flush=True)

@@ -1,0 +1,34 @@
+"""The table of `labkit.holders()`."""
+
+from collections.abc import Sequence
+
+from labkit.holdings import Holder
+from labkit.units import format_size, plural
+from labkit.views.document import Block, Paragraph, Table
+
+_MOST_ROWS = 15
+
+
+def describe_holders(holders: Sequence[Holder]) -> list[Block]:
+    if not holders:
+        return [Paragraph("No variable holds a tensor or an array.")]
+    shown, hidden = holders[:_MOST_ROWS], holders[_MOST_ROWS:]
+    columns = {
+        "holder": [f"`{row.name}`" + (f" in `{row.function}`" if row.function else "") for row in shown],
+        "total": [("about " if row.estimated else "") + format_size(row.total) for row in shown],
+        "count": [f"{row.count:,}" for row in shown],
+        "tensors": [_size(row.tensors) for row in shown],
+        "pinned by views": [_size(row.pinned) for row in shown],
+        "held by graphs": [_size(row.graph) for row in shown],
+        "on a device": [_size(row.on_device) for row in shown],
+        "to release it": [row.release for row in shown],
+    }
+    filled = {name: cells for name, cells in columns.items() if any(cells)}
+    total = f"Variables hold {format_size(sum(row.total for row in holders))} of tensors and arrays"
+    if hidden:
+        total += f", {format_size(sum(row.total for row in hidden))} of it in {plural(len(hidden), 'smaller holder')}"
+    return [Table(list(filled), list(zip(*filled.values(), strict=True))), Paragraph(f"{total}.")]
+
+
+def _size(size: int) -> str:
+    return format_size(size) if size else ""
