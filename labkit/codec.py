@@ -46,7 +46,7 @@ def _decode(kind: Any, value: Any) -> Any:
             return tuple(_decode(arguments[0], item) for item in value)
     elif dataclasses.is_dataclass(kind):
         if isinstance(value, dict):
-            fields = _field_types(kind).items()
+            fields = _field_types(typing.cast(Any, kind)).items()
             return kind(**{name: _decode(inner, value[name]) for name, inner in fields if name in value})  # type: ignore[operator]
     elif isinstance(value, int | float if kind is float else kind):
         return value

@@ -100,7 +100,8 @@ class Report:
         return finding_frame(self.findings)
 
     def __repr__(self) -> str:
-        return f"<Report {self.label!r}: {', '.join(finding.cause for finding in self.findings) or 'no findings'}>"
+        causes = ", ".join(finding.cause for finding in self.findings)
+        return f"<Report {self.label!r}: {causes or 'no findings'}>"
 
     def __str__(self) -> str:
         from labkit.views.document import to_text

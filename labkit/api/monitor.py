@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 120
 def monitor(
     save: PathLike | None = None, *, label: str = "", hang_after: float = 60.0, view: str = "auto"
 ) -> Iterator[Run]:
-    """Record and diagnose this process and its workers while the block runs. It only watches, and stops nothing.
+    """Record and diagnose this process and its workers while the block runs. It stops nothing.
 
     Gives a `Run`, which is complete once the block has ended.
 

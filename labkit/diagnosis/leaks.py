@@ -4,6 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from labkit.diagnosis.series import Rise, find_rise
 from labkit.frame import Frame
@@ -131,7 +132,7 @@ def _is_borne_out(leak: Leak, censuses: Sequence[Census]) -> bool:
 def _less(holding: Holding | None, parts: Sequence[Holding | None]) -> Holding | None:
     if holding is None or not any(parts):
         return holding
-    figures = {
+    figures: dict[str, Any] = {
         name: max(getattr(holding, name) - sum(getattr(part, name) for part in parts if part), 0)
         for name in FIGURES
     }

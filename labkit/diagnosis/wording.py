@@ -37,7 +37,7 @@ def leak_finding(trace: Trace, leak: Leak, cause: Cause, claim: str, **fields: A
     forecast = None
     if rise.is_leak and growth:
         forecast = memory_forecast(trace, rise, growth, leak.census if on_device else None, leak.ceiling)
-    common = {
+    common: Fields = {
         "title": f"{where} grows by {pace(rise, growth)}: `{leak.holding.name}`{owner} {claim}.",
         "holder": leak.holding.name,
         "held": leak.holding.total,

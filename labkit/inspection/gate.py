@@ -11,8 +11,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 
+from labkit.inspection.census.frames import outermost_first
 from labkit.inspection.source import is_user_file
 
 _LONGEST_HOLD = 20.0
@@ -46,9 +47,9 @@ class _Gate:
             with self._barrier:
                 try:
                     self.is_shut, self._has_arrived = True, False
-                    self._call_main_thread()
                     for _ in range(20):
                         if not self._has_arrived:
+                            self._call_main_thread()
                             time.sleep(0.0005)
                     is_safe = not any(map(_is_in_backward, sys._current_frames().values()))
                     if is_safe or time.monotonic() > deadline:
@@ -68,8 +69,11 @@ class _Gate:
         self._call_main_thread()
 
     def _call_main_thread(self) -> None:
-        if not self._is_queued:
-            self._is_queued = _add_pending_call(_IS_TRUE, id(self)) == 0
+        # Under sys.settrace, Python 3.11 spins for ever if a call is queued while another one runs.
+        if not self._is_queued and not _is_inside(_Gate.__bool__.__code__):
+            self._is_queued = True
+            if _add_pending_call(_IS_TRUE, id(self)) != 0:
+                self._is_queued = False
 
     def __bool__(self) -> bool:
         # Called through PyObject_IsTrue, which unlike a ctypes callback passes an exception on.
@@ -78,6 +82,11 @@ class _Gate:
         while self._errands:
             self._errands.pop(0)(sys._getframe(1))
         return False
+
+
+def _is_inside(code: CodeType) -> bool:
+    frames = sys._current_frames().values()
+    return any(outer.f_code is code for frame in frames for outer in outermost_first(frame))
 
 
 def _is_in_backward(frame: FrameType | None) -> bool:

@@ -184,9 +184,9 @@ class Recorder:
             self._hang = hang
             if hang and self.settings.stop_on_hang:
                 self._pass_limit("hung")
-        if self._timeline.samples and not (hang or self.breach or self._has_last_census):
-            if self._censuses.take_due(self._links, self._timeline.samples[-1], self._seconds):
-                self._hang_watch.overlook_pause()
+        may_look = self._timeline.samples and not (hang or self.breach or self._has_last_census)
+        if may_look and self._censuses.take_due(self._links, self._timeline.samples[-1], self._seconds):
+            self._hang_watch.overlook_pause()
 
     def _read_devices(self) -> None:
         root = self._links.get(self._pid)

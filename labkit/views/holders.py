@@ -26,7 +26,8 @@ def describe_holders(holders: Sequence[Holder]) -> list[Block]:
     filled = {name: cells for name, cells in columns.items() if any(cells)}
     total = f"Variables hold {format_size(sum(row.total for row in holders))} of tensors and arrays"
     if hidden:
-        total += f", {format_size(sum(row.total for row in hidden))} of it in {plural(len(hidden), 'smaller holder')}"
+        rest = format_size(sum(row.total for row in hidden))
+        total += f", {rest} of it in {plural(len(hidden), 'smaller holder')}"
     return [Table(list(filled), list(zip(*filled.values(), strict=True))), Paragraph(f"{total}.")]
 
 

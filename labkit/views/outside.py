@@ -40,8 +40,8 @@ def describe_processes(trace: Trace, threads: Mapping[int, Sequence[Activity]]) 
         if process.worker is not None and trace.seconds - since >= _LONG_ON_A_LOCK:
             warnings.append(
                 Paragraph(
-                    f"{name.capitalize()} has been on a lock for {format_duration(trace.seconds - since)}, which "
-                    f"may be a deadlock. `py-spy dump --pid {process.pid}` shows where."
+                    f"{name.capitalize()} has been on a lock for {format_duration(trace.seconds - since)}, "
+                    f"which may be a deadlock. `py-spy dump --pid {process.pid}` shows where."
                 )
             )
     return [Table(("process", "pid", "private", "change", "main thread", "all threads"), rows), *warnings]

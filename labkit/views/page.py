@@ -36,4 +36,5 @@ def report_page(report: Report, trace: Trace | None) -> str:
 def _versions() -> str:
     found = {package.name: package.version for package in metadata.distributions()}
     packages = [f"{name} {found[name]}" for name in ("torch-labkit", "torch") if name in found]
-    return f"Written with {', '.join([*packages, f'Python {platform.python_version()}'])} on {platform.system()}."
+    packages.append(f"Python {platform.python_version()}")
+    return f"Written with {', '.join(packages)} on {platform.system()}."

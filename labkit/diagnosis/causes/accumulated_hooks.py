@@ -15,12 +15,13 @@ def explain(trace: Trace, leak: Leak) -> Finding | None:
     holding = leak.holding
     if holding.role != "hooks":
         return None
+    hooks = plural(holding.length or 0, "hook")
     return leak_finding(
         trace,
         leak,
         "accumulated-hooks",
         "gains hooks that are never removed",
-        evidence=f"{plural(holding.length or 0, 'hook')} run on every call, and keep {format_size(holding.total)}.",
+        evidence=f"{hooks} run on every call, and keep {format_size(holding.total)}.",
         fix="Register the hook once, outside the loop, or remove it when you are done with it.",
         edit=_edit(leak.place.source if leak.place else None),
     )

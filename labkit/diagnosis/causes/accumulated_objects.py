@@ -18,12 +18,13 @@ def explain(trace: Trace, leak: Leak) -> Finding:
         fix, edit = "pyplot keeps every figure until it is closed. Close each after use.", "plt.close(fig)"
     elif holding.in_library:
         fix = "A library keeps these. Look for the call that closes, clears or resets what this line makes."
+    objects = plural(holding.object_count, "object")
     return leak_finding(
         trace,
         leak,
         "accumulated-objects",
         "keeps more and more objects",
-        evidence=f"It holds {entries}{plural(holding.object_count, 'object')}, {format_size(holding.total)} in all.",
+        evidence=f"It holds {entries}{objects}, {format_size(holding.total)} in all.",
         fix=fix,
         edit=edit,
     )

@@ -40,7 +40,10 @@ def detect(hang: Hang) -> Finding:
         evidence += (
             f" The parent was running {', '.join(f'`{name}`' for name in process.lost_threads)} at the fork."
         )
-        fix = f"Let that thread finish before workers start, or create it and its lock in each worker, or {_START_AFRESH}."
+        fix = (
+            "Let that thread finish before workers start, or create it and its lock in each worker, "
+            f"or {_START_AFRESH}."
+        )
     else:
         culprit = "a library's threads"
         fix = f"Do not use this library's thread pool in the parent before workers start, or {_START_AFRESH}."

@@ -30,9 +30,9 @@ def detect(trace: Trace, censuses: Sequence[Census]) -> Finding | None:
         "native-memory",
         f"{'Device memory' if on_device else 'Memory'} grows by {pace(rise, rise.amount)}, holder unknown.",
         f"The process grew by {format_size(rise.amount)} that no Python variable accounts for.",
-        "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`: each shape is cached. "
-        "If `MALLOC_MMAP_THRESHOLD_=65536` cures it, the heap is fragmenting. Otherwise suspect a C extension, "
-        "and find it with `memray run --native`.",
+        "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`: each shape "
+        "is cached. If `MALLOC_MMAP_THRESHOLD_=65536` cures it, the heap is fragmenting. Otherwise suspect "
+        "a C extension, and find it with `memray run --native`.",
         forecast=memory_forecast(trace, rise, rise.amount, peak if on_device else None),
         doubt="A native leak, a library's cache and fragmentation look alike from here.",
         **rated(rise, rise.amount),

@@ -34,9 +34,9 @@ def detect(trace: Trace, censuses: Sequence[Census]) -> Finding | None:
     place, _ = latest_place([worst])
     return Finding(
         "reference-cycle",
-        f"Finished objects wait for the garbage collector, since `{worst.name}` leads back to where it starts.",
-        f"Up to {format_size(worst.total)}, with {plural(worst.tensor_count, 'tensor')}, was unreachable but not "
-        "freed. The collector counts objects, not bytes, so memory may run out first.",
+        f"Finished objects wait for the garbage collector: `{worst.name}` is a reference cycle.",
+        f"Up to {format_size(worst.total)}, with {plural(worst.tensor_count, 'tensor')}, was unreachable "
+        "but not freed. The collector counts objects, not bytes, so memory may run out first.",
         "Break the cycle: make the reference back a weak one, or clear it when you are done.",
         edits.wrap_stored(place.source, "weakref.proxy")
         if place and "." in place.source.split("=")[0]

@@ -20,6 +20,7 @@ def explain(trace: Trace, leak: Leak) -> Finding | None:
     if holding.graph < _NODES_DOMINATE * holding.graph_nodes:
         what = f"graph: {plural(holding.graph_nodes, 'node')}, which `backward()` does not free"
     tensors = f"{plural(holding.tensor_count, 'tensor')} ({format_size(holding.tensors)})"
+    hold = "holds" if holding.tensor_count == 1 else "hold"
     fix = "Keep the value without its history: `.item()` for a number, `.detach()` for a tensor."
     if leak.evaluating:
         fix += " The model is in eval mode, so better still, run the loop under `torch.no_grad()`."
@@ -28,7 +29,7 @@ def explain(trace: Trace, leak: Leak) -> Finding | None:
         leak,
         "retained-graph",
         "keeps autograd graphs alive",
-        evidence=f"{tensors} {'holds' if holding.tensor_count == 1 else 'hold'} {format_size(holding.graph)} of {what}.",
+        evidence=f"{tensors} {hold} {format_size(holding.graph)} of {what}.",
         fix=fix,
         edit=_edit(leak),
         lesson="03_graph_retained_features",

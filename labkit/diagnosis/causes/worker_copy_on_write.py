@@ -54,13 +54,14 @@ def _describe(trace: Trace, rise: Rise, holder: Holding | None, is_in_dataset: b
     workers = most_at_once(trace)
     growth = rise.amount * workers
     title = "Workers copy the parent's memory by reading it."
-    evidence = f"{'Each of ' if workers > 1 else ''}{plural(workers, 'worker')} has copied {format_size(rise.amount)}."
+    who = f"Each of {workers} workers" if workers > 1 else "The worker"
+    evidence = f"{who} has copied {format_size(rise.amount)}."
     place, edit, forecast = None, None, None
     if holder:
         title = f"Workers copy `{holder.name}` by reading it."
         evidence = (
-            f"It is {plural(holder.object_count, 'Python object')} ({format_size(holder.objects)}), and reading "
-            f"one writes to its reference count. {evidence}"
+            f"It is {plural(holder.object_count, 'Python object')} ({format_size(holder.objects)}), and "
+            f"reading one writes to its reference count. {evidence}"
         )
         place, _ = latest_place(
             [h for census in trace.censuses for h in census.holdings if h.key == holder.key]

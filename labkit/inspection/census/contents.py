@@ -39,7 +39,7 @@ def length_of(thing: Any, kind: Kind) -> int | None:
 def capacity_of(thing: Any, kind: Kind) -> int | None:
     if kind.form == "cache":
         return type(thing).cache_info(thing).maxsize  # type: ignore[no-any-return]
-    return vars(collections.deque)["maxlen"].__get__(thing) if kind.form == "deque" else None  # type: ignore[no-any-return]
+    return vars(collections.deque)["maxlen"].__get__(thing) if kind.form == "deque" else None
 
 
 def attributes_of(thing: Any, kind: Kind) -> dict[str, Any]:

@@ -93,7 +93,7 @@ def _origin(thing: Any, kinds: Kinds) -> tuple[str, str, int | None] | None:
 
 def _way_back(start: Any, members: set[int], kinds: Kinds) -> tuple[str, ...] | None:
     queue: collections.deque[tuple[Any, tuple[str, ...]]] = collections.deque([(start, ())])
-    visited = set()
+    visited: set[int] = set()
     while queue and len(visited) < 2000:
         thing, labels = queue.popleft()
         parts = [*named_parts(thing, kinds.of(thing)), *(("", part) for part in gc.get_referents(thing))]

@@ -139,7 +139,7 @@ def class_attributes(cls: type) -> list[tuple[str, Any]]:
 
 def module_namespace(module: object) -> dict[str, Any]:
     """A module's variables, without waking a lazy one."""
-    return _MODULE_NAMESPACE(module) if issubclass(type(module), types.ModuleType) else {}  # type: ignore[no-any-return]
+    return _MODULE_NAMESPACE(module) if issubclass(type(module), types.ModuleType) else {}
 
 
 def file_of_module(name: str) -> str:

@@ -41,7 +41,7 @@ def holding_of(node: Node, place: Frame | None = None, was_seen: bool = False) -
         place=place,
         place_was_seen=was_seen,
         hook=_newest_hook(node) if node.role == "hooks" else "",
-        **{name: round(getattr(node.tally, name)) for name in FIGURES},  # type: ignore[arg-type]
+        **{name: round(getattr(node.tally, name)) for name in FIGURES},
     )
 
 

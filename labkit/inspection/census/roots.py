@@ -105,9 +105,9 @@ def _global_groups(frames: list[FrameType]) -> Iterator[Group]:
     # A trial's functions have globals that belong to no module.
     files = {id(f.f_globals): f.f_code.co_filename for f in frames if is_user_file(f.f_code.co_filename)}
     spaces = {id(frame.f_globals): frame.f_globals for frame in frames if id(frame.f_globals) in files}
-    for name, module in list(sys.modules.items()):
+    for name, loaded in list(sys.modules.items()):
         if is_user_module(name):
-            spaces.setdefault(id(space := module_namespace(module)), space)
+            spaces.setdefault(id(space := module_namespace(loaded)), space)
     shell = ipython_shell()
     for space in sorted(spaces.values(), key=lambda space: _name_of(space) != "__main__"):
         module = _name_of(space)
