@@ -15,13 +15,14 @@ from labkit.views.findings import describe_finding
 from labkit.views.hangs import describe_stacks
 
 _DUTY = 0.03
+_WITHDRAW_AFTER = 3.0
 
 
 class News:
     def __init__(self) -> None:
         self._report = Report()
         self._due_at = 0.0
-        self._announced: list[tuple[Cause, str | None]] = []
+        self._announced: dict[tuple[Cause, str | None], float] = {}
 
     def report(self, trace: Trace) -> Report:
         """A diagnosis that is as recent as is cheap."""
@@ -41,11 +42,13 @@ class News:
                 is_hang = report.hang and finding is report.findings[0]
                 stacks = describe_stacks(report.hang) if report.hang and is_hang else []
                 say([describe_finding(finding, stacks, brief=not is_hang)])
-        for cause, holder in self._announced:
-            if (cause, holder) not in current:
+        self._announced |= dict.fromkeys(current, trace.seconds)
+        for (cause, holder), seen_at in list(self._announced.items()):
+            # What is released as the job ends is still a finding, so wait and see.
+            if trace.seconds - seen_at > _WITHDRAW_AFTER:
+                del self._announced[cause, holder]
                 about = f"`{holder}`" if holder else cause
                 say([Paragraph(f"Withdrawn: {about}. It has levelled off, been released or moved on.")])
-        self._announced = list(current)
 
 
 def say(blocks: Sequence[Block]) -> None:

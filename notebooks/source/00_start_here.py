@@ -125,7 +125,8 @@ assert table.rss_mb["worker 0"] > 300 > 3 * table.uss_mb["worker 0"], "a worker 
 # ## Watch your own code
 #
 # `labkit.monitor` records the kernel itself, and the workers that it starts. It only watches, and your
-# variables are there afterwards.
+# variables are there afterwards. If memory grows, it names the variable and the line:
+# [07 · Diagnose your own](07_diagnose_your_own.ipynb) shows how.
 
 # %%
 with labkit.monitor(label="in this kernel") as run:
@@ -145,3 +146,4 @@ assert (run.outcome, run.trace.steps) == ("finished", 300)
 # | [02 · The OpenCV deadlock](02_opencv_deadlock.ipynb) | Training stands still, with no error and an idle CPU. |
 # | [03 · Graph-retained features](03_graph_retained_features.ipynb) | You keep a few kilobytes a step, and lose megabytes. |
 # | [04 · Appended GPU tensors](04_appended_gpu_tensors.ipynb) | Evaluation runs out of memory part of the way through. |
+# | [07 · Diagnose your own](07_diagnose_your_own.ipynb) | Your own loop grows or hangs, and you do not know why. |

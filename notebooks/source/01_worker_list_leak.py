@@ -183,6 +183,23 @@ assert 5e9 < forecast < 32e9, "the copies should matter, but fall well short of 
 # Longer paths, richer labels or one such job for each GPU would multiply them. The report gives too little to
 # say what held the rest.
 #
+# ## The diagnosis
+#
+# Here we knew where to look. In your own job you would not, so every run carries a report. It was told
+# nothing about this lesson. `labkit run train.py` gives the same report for a script.
+
+# %%
+broken.report
+
+# %%
+(finding,) = broken.report.findings
+assert (finding.cause, finding.holder) == ("worker-copy-on-write", "dataset.paths")
+assert finding.source.startswith("self.paths =") and finding.forecast.ceiling, (
+    "it should know the line, and the ceiling"
+)
+assert not knob["no workers"].report.findings and not knob["control: no paths"].report.findings
+
+# %% [markdown]
 # ## The fix
 #
 # Store the paths so that there is no Python object for each. Two ways:

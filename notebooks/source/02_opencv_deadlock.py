@@ -189,6 +189,20 @@ assert (real, believed) == (1, 4), "the child should inherit the pool's record, 
 # So nothing is special about the last batch, except that it holds the first large photo. With
 # `shuffle=True`, the hang would move from run to run.
 #
+# ## The diagnosis
+#
+# Every run carries a report, which was told nothing about this lesson. For a script of your own,
+# `labkit run train.py` prints the same while the job hangs. The native frames appear where `py-spy` is
+# installed and may attach.
+
+# %%
+broken.report
+
+# %%
+(finding,) = broken.report.findings
+assert finding.cause == "fork-deadlock" and "cv2.cvtColor" in finding.source
+
+# %% [markdown]
 # ## The fix
 #
 # Keep the workers away from the pool. `labkit.opencv_worker_init` calls `cv2.setNumThreads(0)` and

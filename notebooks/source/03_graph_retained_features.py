@@ -140,6 +140,20 @@ assert a_step > 200 * feature.nbytes and after_detach == after_backward == 0
 assert 0.7 < course.growth(broken) / (300 * a_step) < 1.5, "300 such graphs should explain the growth"
 
 # %% [markdown]
+# ## The diagnosis
+#
+# labkit makes that same comparison for every variable of a growing job, and then watches for the line that
+# stores into it. The report was told nothing about this lesson; `%%monitor` gives one for any cell of yours.
+
+# %%
+broken.report
+
+# %%
+(finding,) = broken.report.findings
+assert (finding.cause, finding.holder) == ("retained-graph", "features")
+assert finding.source.startswith("features.append")
+
+# %% [markdown]
 # ## The fix
 #
 # `feature.detach()` gives the same numbers with no `grad_fn`, so the graph goes at the end of the step.
@@ -205,6 +219,7 @@ totals = labkit.compare(
 # %%
 summed, as_float, without_graph = map(course.growth, totals.values())
 assert summed > 400e6 and max(as_float, without_graph) < summed / 4
+assert [finding.holder for finding in totals["broken: total += loss"].report.findings] == ["total"]
 
 # %% [markdown]
 # The sum's graph includes the graph of every loss in it, and validation never calls `backward()` to free them.

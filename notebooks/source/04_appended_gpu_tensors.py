@@ -126,6 +126,25 @@ sizes.map("{:,}".format)
 assert list(sizes["bytes that it keeps alive"]) == [1_000_000] * 4 + [4_000], "only clone() should let go"
 
 # %% [markdown]
+# ## The diagnosis
+#
+# Every run carries a report, which was told nothing about this lesson. It tells the two apart. In the first
+# run, most of the memory was graphs:
+
+# %%
+broken.report
+
+# %% [markdown]
+# Under `no_grad()`, the same line still leaks, for the other reason:
+
+# %%
+no_grad.report
+
+# %%
+for run, cause in ((broken, "retained-graph"), (no_grad, "accumulated-tensors")):
+    assert [(finding.cause, finding.holder) for finding in run.report.findings] == [(cause, "predictions")]
+
+# %% [markdown]
 # ## The fix
 #
 # Keep only what you need, and keep it where there is room. Under `no_grad()`, choose one of these:
@@ -188,6 +207,7 @@ slices = labkit.compare(
 view, copy = map(course.growth, slices.values())
 assert view > 300e6, "the views should keep every batch of logits"
 assert copy < view / 4, "the copies should not"
+assert [finding.cause for finding in slices["broken: logits[:, 0]"].report.findings] == ["pinned-storage"]
 
 # %% [markdown]
 # Nothing, until you copy it. The usual case is a transformer's `hidden[:, 0]`, which keeps every token's state.

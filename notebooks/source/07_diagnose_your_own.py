@@ -1,0 +1,235 @@
+# %% [markdown]
+# # 07 · Diagnose your own
+#
+# > My job died overnight. Or it is still running, and memory keeps rising. I did not write half of this code.
+#
+# This notebook is a template. Run it once as it is, on a small trainer with two faults. Then **save a copy**,
+# and put your own code in the two cells marked `YOUR CODE`. Delete the cells of assertions, which are about
+# the example.
+#
+# | you have | start with |
+# | :-- | :-- |
+# | a cell whose memory grows | `%%monitor`, in step 2 |
+# | a kernel that is already full | `labkit.holders()`, in step 3 |
+# | code that kills or hangs the kernel | `labkit.trial`, in step 4 |
+# | a script, or a job that is running now | `labkit run` or `labkit watch`, in step 5 |
+#
+# **Needs** ten minutes and 1.5 GB of memory. No GPU.
+
+# %%
+# %load_ext labkit
+import os
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import labkit
+
+# Make Linux's allocator give freed tensors back at once, so that a trial's plot shows only what is kept.
+os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
+
+# %% [markdown]
+# ## 1. Set up
+#
+# Your model, your data and your loop, unchanged. labkit needs no call inside the loop, and neither a DataLoader
+# nor an optimizer.
+#
+# **Predict.** Two lines of this example leak. Which?
+
+
+# %%
+# YOUR CODE: definitions
+class Meter:
+    def __init__(self):
+        self.total, self.count = 0, 0
+
+    def add(self, value):
+        self.total += value
+        self.count += 1
+
+
+class Trainer:
+    def __init__(self):
+        self.model = nn.Sequential(nn.Linear(1024, 512), nn.ReLU(), nn.Linear(512, 1024))
+        self.optimizer = torch.optim.Adam(self.model.parameters())
+        self.validation = Meter()
+        self.history = {"loss": [], "preview": []}
+
+    def fit(self, steps):
+        for _ in range(steps):
+            clean = torch.randn(128, 1024)
+            restored = self.model(clean + torch.randn_like(clean))
+            loss = nn.functional.mse_loss(restored, clean)
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            self.log(loss, restored)
+
+    def log(self, loss, restored):
+        held_out = torch.randn(64, 1024)
+        self.validation.add(nn.functional.mse_loss(self.model(held_out), held_out))
+        self.history["loss"].append(loss.item())
+        self.history["preview"].append(restored.detach()[0])
+
+
+# %% [markdown]
+# ## 2. Run it under the monitor
+#
+# `%%monitor` runs the cell as usual, and stops nothing. The word after it names the result.
+#
+# Let it run for ten seconds or more, and through everything that the job does: a leak in validation shows only
+# during validation. Findings appear under the plot as *provisional*, and are withdrawn if the growth levels off.
+
+# %%
+# %%monitor run
+# YOUR CODE: the loop
+trainer = Trainer()
+trainer.fit(steps=300)
+
+# %%
+found = {(finding.cause, finding.holder) for finding in run.report.findings}
+assert found == {
+    ("retained-graph", "trainer.validation.total"),
+    ("pinned-storage", 'trainer.history["preview"]'),
+}
+
+# %% [markdown]
+# Each finding names the variable that holds the memory, and the line that *stores* into it. That is seldom the
+# line that allocated it, which is the one a profiler shows. `history["loss"]` grows too, but a list of numbers
+# is no fault.
+#
+# ## 3. Ask what holds memory now
+#
+# `labkit.holders()` needs no recording, so it also works after the fact, such as right after an out-of-memory
+# error. It keeps apart what you can see in a tensor, and what that tensor keeps alive behind it.
+
+# %%
+labkit.holders()
+
+# %%
+table = labkit.holders().to_frame()
+assert (
+    table.graph_mb["trainer.validation.total"] > 100 and table.pinned_mb['trainer.history["preview"]'] > 100
+)
+
+# %% [markdown]
+# In a notebook, `del` often frees nothing. IPython keeps the result of every cell in `Out`, and after an error
+# it keeps the variables of every call that failed. Here we show a tensor as a cell's result, and then delete it:
+
+# %%
+del trainer
+activations = torch.zeros(5000, 5000)
+activations
+
+# %%
+del activations
+labkit.holders()
+
+# %%
+# %reset -f out
+if hasattr(sys, "last_traceback"):
+    traceback.clear_frames(sys.last_traceback)
+labkit.holders()
+
+# %%
+assert sum(holder.total for holder in labkit.holders()) < 10e6, "nothing large should be left"
+
+# %% [markdown]
+# ## 4. Test the fix, safely
+#
+# `labkit.compare` runs each version in a child process under a budget, and ends a hung one. So it is also the
+# way to run code that would take the kernel down. Make the edits that the report gave, and compare.
+
+
+# %%
+class FixedTrainer(Trainer):
+    def log(self, loss, restored):
+        held_out = torch.randn(64, 1024)
+        self.validation.add(nn.functional.mse_loss(self.model(held_out), held_out).item())
+        self.history["loss"].append(loss.item())
+        self.history["preview"].append(restored.detach()[0].clone())
+
+
+runs = labkit.compare(
+    {"broken": lambda: Trainer().fit(300), "fixed": lambda: FixedTrainer().fit(300)}, max_memory="1GB"
+)
+
+# %%
+runs["fixed"].report
+
+# %%
+assert len(runs["broken"].report.findings) == 2 and not runs["fixed"].report.findings
+
+# %% [markdown]
+# ## 5. Scripts and overnight jobs
+#
+# In a terminal, write `labkit run` where you wrote `python`:
+#
+# ```sh
+# labkit run --save night.json train.py --epochs 90    # saved as it goes, so it survives a kill
+# labkit report night.json --html report.html          # the next morning; one file, fit for a bug report
+# labkit watch 12345                                   # a job that is already running, by its process id
+# ```
+#
+# Here is that on a script whose cache has no bound. A budget stands in for the machine's limit.
+
+# %%
+SCRIPT = """\
+import numpy as np
+
+spectra = {}
+for clip in range(1_000_000):
+    spectra[clip] = np.abs(np.fft.rfft(np.random.rand(200_000)))
+"""
+with tempfile.TemporaryDirectory() as folder:
+    Path(folder, "train.py").write_text(SCRIPT)
+    command = [
+        sys.executable,
+        "-m",
+        "labkit",
+        "run",
+        "--max-memory",
+        "500MB",
+        "--save",
+        "night.json",
+        "train.py",
+    ]
+    subprocess.run(command, cwd=folder, capture_output=True)
+    night = labkit.load(Path(folder, "night.json"))
+night
+
+# %%
+assert [(finding.holder, finding.line) for finding in night.report.findings] == [("spectra", 5)]
+
+# %% [markdown]
+# ## The causes
+#
+# | cause | what happens | the usual fix |
+# | :-- | :-- | :-- |
+# | `worker-copy-on-write` | Forked workers copy Python objects by reading them. | `labkit.SharedList`; [lesson 01](01_worker_list_leak.ipynb) |
+# | `worker-cache` | Each worker fills a cache of its own, so the cost is multiplied by `num_workers`. | Bound it, or fill it once before training. |
+# | `retained-graph` | A kept tensor keeps its autograd graph. | `.item()` or `.detach()`; [lesson 03](03_graph_retained_features.ipynb) |
+# | `accumulated-tensors` | Tensors or arrays pile up. | Keep less, or spool; [lesson 04](04_appended_gpu_tensors.ipynb) |
+# | `pinned-storage` | A small slice keeps the whole tensor. | `.clone()`; [lesson 04](04_appended_gpu_tensors.ipynb) |
+# | `accumulated-hooks` | Registering a hook *adds* one. Done in a loop, every earlier one stays and runs. | Register once, or call `handle.remove()`. |
+# | `reference-cycle` | Objects that refer to each other wait for the garbage collector, which counts objects and not bytes. | Make the reference back a weak one. |
+# | `accumulated-objects` | Records, strings, figures or exceptions pile up. | Write them out, or close them. |
+# | `shared-memory-handles` | A worker's batch arrives in shared memory, with an open file. Keeping it keeps both. | `.clone()` the part that you keep. |
+# | `leaked-workers` | An iterator keeps its workers, and so does a loader with `persistent_workers=True`. | Reuse one, or drop each when done. |
+# | `native-memory` | It grows, and no Python object holds it: a cache for each input shape, fragmentation, or a C extension. | Pad to a few shapes; then `memray run --native`. |
+# | `fork-deadlock` | A worker waits for a lock or a thread that the fork did not copy. | `forkserver`; [lesson 02](02_opencv_deadlock.ipynb) |
+# | `stalled-worker` | A worker waits or loops for another reason, such as a read without a timeout. | Give that line a limit. |
+#
+# ## If nothing is found
+#
+# - **It ran out of memory all the same.** Then the job needs more than there is, and the report shows where it
+#   went: parameters, gradients, optimizer state, activations, workers.
+# - **It may be too slow to see yet.** A holder must gain 20 MB, in several rises. Run for longer.
+# - **It may be out of sight**, in another program or in a driver. Compare the plot with `top` or `nvidia-smi`.
+#
+# And a finding can be wrong. A buffer that is still filling when the run ends looks just like a leak.

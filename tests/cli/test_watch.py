@@ -1,0 +1,35 @@
+import sys
+
+import pytest
+from support import wait_until
+
+import labkit
+
+pytestmark = pytest.mark.slow
+
+JOB = """
+import os, time, torch
+kept = []
+for _ in torch.utils.data.DataLoader(range(5000), num_workers=2, multiprocessing_context="fork"):
+    if not kept:
+        print(flush=True)
+    kept.append(b"x" * (300_000 + len(kept)))
+    time.sleep(0.02)
+    if os.path.exists("stop"):
+        break
+"""
+
+
+def test_shows_workers_threads_a_forecast_and_its_blind_spots(shell):
+    shell.script(JOB)
+    job = shell.start("train.py", program=[sys.executable])
+    job.stdout.readline()
+    watcher = shell.start("watch", job.pid, "--save", "run.json")
+    path = shell.folder / "run.json"
+    wait_until(lambda: path.exists() and labkit.load(path).report.forecast)
+    watcher.send_signal(2)
+    shown = watcher.communicate(timeout=60)[0]
+    assert all(text in shown for text in ("worker 1", "all threads", "At this rate", "cannot see variables"))
+    assert (watcher.returncode, job.poll()) == (0, None)
+    (shell.folder / "stop").touch()
+    assert job.wait(60) == 0
