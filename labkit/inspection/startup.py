@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import os
 import sys
+import threading
 
 from labkit.inspection.probe import Probe
 from labkit.inspection.stacks import frames_of
@@ -21,7 +22,8 @@ def connect() -> None:
     with contextlib.suppress(ConnectionError, FileNotFoundError):  # the recording is over
         probe = Probe(os.fsdecode(bytes.fromhex(os.environ[ADDRESS])))
         if os.getppid() == int(os.environ[RECORDER]):
-            atexit.register(_await_last_look, probe)
+            # Registered as late as can be, so as to run before the job's own clean-up.
+            threading._register_atexit(atexit.register, _await_last_look, probe)  # type: ignore[attr-defined]
 
 
 def _await_last_look(probe: Probe) -> None:

@@ -17,6 +17,9 @@ MOST_CENSUSES = 240
 _NEW_HIGH = 3 * MB
 _WORKER_START_UP = 12 * MB
 _BYTES_PER_DESCRIPTOR = 100_000  # so that open files and workers piling up count as growth too
+# Dear censuses would come too seldom to judge a short job, so the first seconds' worth come faster.
+_EAGER_SECONDS = 2.0
+_EAGER_DUTY = 0.25
 _IDLE_DUTY = 0.004
 _IDLE_INTERVAL = 1.5
 _ANSWER_SECONDS = 5.0
@@ -27,6 +30,7 @@ class _Schedule:
     high: int
     asked_at: float = 0.0
     pause: float = 0.0
+    spent: float = 0.0
     growing_since: float | None = None
     grew_at: float = 0.0
     flat_looks: int = 0
@@ -59,6 +63,7 @@ class Censuses:
             census, has_grown = taken
             # A rare long look is paid for by the ordinary ones around it.
             schedule.pause = min(census.pause, 2 * schedule.pause + 0.01) if schedule.pause else census.pause
+            schedule.spent += census.pause
             schedule.has_been_asked = True
             schedule.flat_looks += 1
             if has_grown:
@@ -107,7 +112,8 @@ class Censuses:
         ):
             since = schedule.growing_since = None
         if since is not None:
-            gap = max(self._interval, schedule.pause / self._duty, (now - since) / 25)
+            duty = _EAGER_DUTY if schedule.spent < _EAGER_SECONDS else self._duty
+            gap = max(self._interval, schedule.pause / duty, (now - since) / 25)
         elif is_main or schedule.has_been_asked:
             gap = max(_IDLE_INTERVAL, schedule.pause / _IDLE_DUTY, now / 50)
         else:

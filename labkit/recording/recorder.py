@@ -28,7 +28,7 @@ class Settings:
     interval: float = 0.1  # the least time between samples
     duty: float = 0.05  # the most of one core that sampling may take
     census_interval: float = 0.25  # the least time between censuses of a growing process
-    census_duty: float = 0.06  # the most of a growing process's time that censuses may take
+    census_duty: float = 0.03  # the most of a growing process's time that censuses may take
     from_outside: bool = False  # the job has no probe
 
 

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.slow
 INTROSPECT = """
 import os, signal, sys
 print(sys.argv, __name__, sys.path, sorted(globals()), input(), "torch" in sys.modules)
-print([signal.getsignal(number) for number in range(1, 16)], os.environ["FROM_SITECUSTOMIZE"] == str(os.getpid()))
+print([signal.getsignal(number) for number in range(1, 16)])
+print(os.environ["FROM_SITECUSTOMIZE"] == str(os.getpid()))
 sys.exit(7)
 """
 LEAK = """
@@ -107,7 +108,8 @@ def test_hang_is_reported_and_the_job_is_left_waiting(shell):
         "import os, time, torch\n"
         "def wait(batch):\n"
         "    while not os.path.exists('go'): time.sleep(0.05)\n"
-        "list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=wait, multiprocessing_context='fork'))"
+        "from torch.utils.data import DataLoader\n"
+        "list(DataLoader([0], num_workers=1, collate_fn=wait, multiprocessing_context='fork'))"
     )
     job = shell.start("run", "--hang-after", "1", "--json", "report.json", "train.py")
     assert any("train.py:3 in wait" in line for line in job.stderr)

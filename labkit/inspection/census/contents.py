@@ -135,7 +135,7 @@ def _items(thing: Any, kind: Kind) -> Iterator[Part]:
         for key, value in list(dict.items(thing)):
             if type(key) is str and _NAME_LIKE.fullmatch(key):
                 yield f'["{key}"]', value
-            elif type(key) is int and 0 <= key < _MOST_NAMED_KEYS:
+            elif type(key) is int and length <= _MOST_NAMED_ITEMS and 0 <= key < _MOST_NAMED_KEYS:
                 yield f"[{key}]", value
     elif kind.form in ("list", "tuple") and length <= _MOST_NAMED_ITEMS:
         for index, item in enumerate(list(CONTAINERS[kind.form].__iter__(thing))):

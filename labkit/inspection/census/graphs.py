@@ -18,7 +18,7 @@ from labkit.inspection.census.tally import Tally
 from labkit.inspection.census.weigher import Graphed
 
 _NODE_BYTES = 600
-_MOST_NODES = 12_000  # for one holder in one census
+_MOST_NODES = 6000  # for one holder in one census
 _MOST_DEPTH = 2500  # of one walk
 _MOST_DEPTH_ALIVE = 10_000  # of all the unfinished walks on graphs that still exist
 _LEAF = 2**63
