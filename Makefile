@@ -77,7 +77,8 @@ twins: $(READY) ## Carry edits made in JupyterLab back to a twin (needs ONLY)
 	$(if $(ONLY),,$(error Name the notebook whose twin is to be overwritten: make twins ONLY=03))
 	$(PY) scripts/notebooks.py twin $(ONLY)
 
-bench: $(READY) ## Run every benchmark
+bench: $(READY) ## Install the peers, and run every benchmark
+	$(PY) -m pip install --quiet --constraint constraints.txt --requirement benchmarks/requirements.txt
 	@status=0; for script in $(BENCHMARKS); do \
 		printf '\n## %s\n\n' $$script; $(PY) $$script || status=1; \
 	done; exit $$status

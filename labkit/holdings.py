@@ -92,6 +92,7 @@ class Census:
     held: int = 0  # by all holdings, listed or not
     resident: int = 0  # anonymous and shared pages
     mapped: int | None = None  # private writable address space, touched or not
+    allocated: int = 0  # and not yet freed, whether resident or not
     device: int = 0
     device_limit: int | None = None
     spare_descriptors: int | None = None

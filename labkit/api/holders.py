@@ -1,10 +1,12 @@
 """What holds tensor memory now."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from labkit.holdings import Holder
 from labkit.inspection.census.holders import find_holders
+from labkit.inspection.stacks import clear_frames
 from labkit.views.document import to_text
 from labkit.views.holders import describe_holders
 from labkit.views.notebook import show_blocks
@@ -24,6 +26,10 @@ class Holders:
         from labkit.views.frames import holder_frame
 
         return holder_frame(self._rows)
+
+    def clear_traceback(self) -> None:
+        """Free the variables of the calls that the last error ended. `%debug` then no longer sees them."""
+        clear_frames(getattr(sys, "last_value", None))
 
     def __iter__(self) -> Iterator[Holder]:
         return iter(self._rows)

@@ -12,6 +12,7 @@ from labkit.api.run import Run
 from labkit.channel import Message
 from labkit.codec import decode, encode
 from labkit.errors import LabkitWarning
+from labkit.inspection.census.gauges import release_free_pages
 from labkit.inspection.probe import Probe
 from labkit.inspection.stacks import describe_ending, frames_of
 from labkit.recording.helpers import start_helper
@@ -83,6 +84,7 @@ class _Sidecar:
             }
             self._probe = Probe(self._ask(request)["address"])
             self._cleanup.callback(self._probe.close)
+            release_free_pages()
             self._ask({"start": True})
             self._is_recording = True
 

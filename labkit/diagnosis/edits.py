@@ -1,6 +1,7 @@
 """Rewrite the storing statement into its fix, where that can be done safely."""
 
 import ast
+import re
 from collections.abc import Callable
 
 _STORING_METHODS = ("append", "appendleft", "add", "put", "insert", "setdefault")
@@ -35,6 +36,16 @@ def assigned_name(source: str | None) -> str | None:
     if call := _storing_call(statement):
         return ast.unparse(call.func.value)  # type: ignore[attr-defined]
     return None
+
+
+def builds_on_itself(source: str) -> bool:
+    """Whether it is like `x += y` or `x = cat([x, y])`, or is no assignment at all."""
+    statement = parse(source)
+    if not isinstance(statement, ast.Assign):
+        return True
+    target = ast.unparse(statement.targets[0])
+    joins = re.search(r"cat|stack|append|pad", source)
+    return bool(joins) or any(ast.unparse(part) == target for part in ast.walk(statement.value))
 
 
 def _replace_stored(source: str | None, change: Callable[[ast.expr], ast.expr]) -> str | None:

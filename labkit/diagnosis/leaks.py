@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from labkit.diagnosis import edits
 from labkit.diagnosis.series import Rise, find_rise
 from labkit.frame import Frame
 from labkit.holdings import FIGURES, Census, Holding
@@ -17,6 +18,7 @@ _LEAST_WASTE = 48 * MB
 _LEAST_PER_STEP = 256  # below this lies a history of numbers
 _LEAST_HOOKS = 40
 _LEAST_HANDLES = 100
+_LEAST_REBUILDS = 12
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Leak:
     @property
     def is_graph(self) -> bool:
         return self.gained.graph >= 0.35 * self.gained.total > 0
+
+    @property
+    def is_one_buffer(self) -> bool:
+        """It has no more tensors than before, only larger ones."""
+        return self.gained.tensor_count == 0 and self.gained.tensors > self.gained.total / 2
 
     @property
     def is_pinned(self) -> bool:
@@ -112,6 +119,9 @@ def _is_fault(trace: Trace, leak: Leak) -> bool:
     if leak.ceiling is not None:
         room = leak.census.device_limit if gained.on_device else trace.room and trace.room.reachable
         return rise.is_leak and (trace.ran_out or leak.ceiling > (room or leak.ceiling))
+    if leak.is_one_buffer and rise.rises < _LEAST_REBUILDS:
+        # Either concatenated to, or replaced by the next phase's larger input.
+        return rise.is_leak and leak.place is not None and edits.builds_on_itself(leak.place.source)
     if rise.is_leak:
         is_trickle = rise.counter is not None and gained.total / rise.steps < _LEAST_PER_STEP
         return not is_trickle or role == "hooks" or gained.handles > 0
@@ -125,8 +135,10 @@ def _is_borne_out(leak: Leak, censuses: Sequence[Census]) -> bool:
     """A sample cannot tell new objects from more references to old ones, but the process's size can."""
     if not leak.holding.estimated or leak.gained.total < LEAST_GROWTH:
         return True
-    sizes = [census.resident + census.device for census in censuses[: leak.rise.peak + 1]][leak.rise.first :]
-    return max(sizes) - min(sizes) >= leak.gained.total / 5
+    during = censuses[leak.rise.first : leak.rise.peak + 1]
+    resident = [census.resident + census.device for census in during]
+    allocated = [census.allocated for census in during]
+    return any(max(sizes) - min(sizes) >= leak.gained.total / 5 for sizes in (resident, allocated))
 
 
 def _less(holding: Holding | None, parts: Sequence[Holding | None]) -> Holding | None:

@@ -58,6 +58,13 @@ def find_rise(trace: Trace, moments: Sequence[Moment], values: Sequence[float], 
     return max(rises, key=lambda rise: (rise.is_leak, rise.amount), default=None)
 
 
+def total_rise(moments: Sequence[Moment], values: Sequence[float]) -> Rise:
+    """The way from the first value to the highest, however sudden."""
+    peak = values.index(max(values))
+    counters = _advancing(moments[0], moments[peak])
+    return Rise(moments, 0, peak, values[peak] - values[0], 1, counters[0] if counters else None, "levelled")
+
+
 def _runs(values: Sequence[float]) -> list[list[int]]:
     """Stretches in which the value never falls below half its high."""
     runs: list[list[int]] = [[]]

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 
-from labkit.inspection.census.frames import outermost_first
+from labkit.inspection.census.frames import other_threads, outermost_first
 from labkit.inspection.source import is_user_file
 
 _LONGEST_HOLD = 20.0
@@ -40,7 +40,7 @@ class _Gate:
     def shut(self, patience: float) -> Iterator[bool]:
         """Yields whether it is safe to look. A thread that is blocked stops when it wakes."""
         deadline = time.monotonic() + patience
-        if any(map(_is_importing_library, sys._current_frames().values())):
+        if any(map(_is_importing_library, other_threads())):
             yield False
             return
         while True:
@@ -51,7 +51,7 @@ class _Gate:
                         if not self._has_arrived:
                             self._call_main_thread()
                             time.sleep(0.0005)
-                    is_safe = not any(map(_is_in_backward, sys._current_frames().values()))
+                    is_safe = not any(map(_is_in_backward, other_threads()))
                     if is_safe or time.monotonic() > deadline:
                         yield is_safe
                         return
@@ -85,8 +85,7 @@ class _Gate:
 
 
 def _is_inside(code: CodeType) -> bool:
-    frames = sys._current_frames().values()
-    return any(outer.f_code is code for frame in frames for outer in outermost_first(frame))
+    return any(outer.f_code is code for frame in other_threads() for outer in outermost_first(frame))
 
 
 def _is_in_backward(frame: FrameType | None) -> bool:

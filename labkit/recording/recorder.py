@@ -15,6 +15,8 @@ from labkit.system.limits import memory_limit
 from labkit.system.memory import HAS_PSS
 from labkit.trace import STEP_UNITS, DeviceSample, Hang, Outcome, Room, Sample, Trace
 
+# Samples of many workers are dear, and a short job would get too few.
+_EAGER_SECONDS, _EAGER_DUTY = 2.0, 0.25
 _NO_PSS = "This system has no PSS, so pages that processes share are not counted exactly."
 
 
@@ -118,14 +120,15 @@ class Recorder:
             thread.join()
 
     def _repeat(self, job: Callable[[], None]) -> None:
-        cost = 0.0
-        while not self._stopping.wait(max(self.settings.interval, cost / self.settings.duty - cost)):
+        cost, duty = 0.0, self.settings.duty
+        while not self._stopping.wait(max(self.settings.interval, cost / duty - cost)):
             before = time.thread_time()
             try:
                 job()
             except Exception as error:
                 self.note(f"labkit failed while recording ({type(error).__name__}: {error}).")
             cost = time.thread_time() - before
+            duty = max(self.settings.duty, _EAGER_DUTY if time.thread_time() < _EAGER_SECONDS else 0)
 
     def _sample(self) -> None:
         assert self._sampler is not None

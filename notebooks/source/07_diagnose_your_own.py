@@ -22,7 +22,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import traceback
 from pathlib import Path
 
 import torch
@@ -132,8 +131,7 @@ labkit.holders()
 
 # %%
 # %reset -f out
-if hasattr(sys, "last_traceback"):
-    traceback.clear_frames(sys.last_traceback)
+labkit.holders().clear_traceback()
 labkit.holders()
 
 # %%

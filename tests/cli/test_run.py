@@ -17,6 +17,8 @@ print([signal.getsignal(number) for number in range(1, 16)])
 print(os.environ["FROM_SITECUSTOMIZE"] == str(os.getpid()))
 sys.exit(7)
 """
+# Growth before the first step is taken for loading, for a while.
+FIRST_STEPS = "import torch\nfor _ in torch.utils.data.DataLoader(range(3)): pass\n"
 LEAK = """
 import os, time
 blocks = []
@@ -85,7 +87,7 @@ def test_report_is_written_however_the_job_ends(shell, ending, code, outcome):
 
 
 def test_saved_run_survives_the_death_of_labkit_too(shell):
-    shell.script(LEAK + "while True: blocks.append(b'y' * (300_000 + step)); time.sleep(0.05)")
+    shell.script(FIRST_STEPS + LEAK + "while True: blocks.append(b'y' * (300_000 + step)); time.sleep(0.05)")
     job = shell.start("run", "--save", "run.json", "train.py")
     path = shell.folder / "run.json"
     wait_until(lambda: path.exists() and labkit.load(path).report.findings)
@@ -95,7 +97,7 @@ def test_saved_run_survives_the_death_of_labkit_too(shell):
 
 
 def test_finding_is_provisional_and_withdrawn_when_growth_levels_off(shell):
-    shell.script("import torch\nfor _ in torch.utils.data.DataLoader(range(3)): pass\n" + LEAK + "input()")
+    shell.script(FIRST_STEPS + LEAK + "input()")
     job = shell.start("run", "--strict", "train.py")
     assert "Provisional" in job.stderr.readline()
     assert any("Withdrawn: `blocks`" in line for line in job.stderr)

@@ -39,7 +39,7 @@ def test_holders_include_ipythons_own_and_the_advice_releases_them(kernel):
     assert table[1].startswith("`sys.last_traceback`") and "40 MB" in table[1]
     assert table[2].startswith("`Out[") and "20 MB" in table[2]
     for row in table[1:3]:
-        kernel.run("import sys, traceback\n" + row.split("`")[-2])
+        kernel.run(row.split("`")[-2])
     assert kernel.run("sum(holder.total for holder in labkit.holders()) < 1e6") == "True"
 
 

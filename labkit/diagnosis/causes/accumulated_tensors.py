@@ -12,8 +12,9 @@ BOUNDED_CACHE = "@functools.lru_cache(maxsize=16)"
 
 def explain(trace: Trace, leak: Leak) -> Finding | None:
     gained, holding = leak.gained, leak.holding
-    is_mostly_wrappers = gained.object_count <= 2 * gained.tensor_count
-    if gained.objects > 0.3 * gained.total and not is_mostly_wrappers:
+    is_mostly_wrappers = holding.object_count <= 2 * holding.tensor_count + 2
+    is_incidental = holding.object_count > 100 * holding.tensor_count  # such as a figure's pixels
+    if is_incidental or (gained.objects > 0.3 * gained.total and not is_mostly_wrappers):
         return None
     noun = "array" if holding.array_count > holding.tensor_count / 2 else "tensor"
     size = holding.total if is_mostly_wrappers else holding.tensors + holding.pinned
@@ -22,7 +23,7 @@ def explain(trace: Trace, leak: Leak) -> Finding | None:
         trace,
         leak,
         "accumulated-tensors",
-        f"keeps every {noun} that it is given",
+        "is rebuilt larger and larger" if leak.is_one_buffer else f"keeps every {noun} that it is given",
         evidence=f"It holds {plural(holding.tensor_count, noun)}, {format_size(size)} in all.",
         fix=fix,
         edit=edit,
@@ -51,4 +52,4 @@ def _remedy(leak: Leak, is_stored_bare: bool) -> tuple[str, str | None]:
     if is_stored_bare and holding.kind == "list":
         spool = f'{name} = labkit.TensorSpool("results.spool")  # where the list is created'
         return f"{advice} If you need it all, keep it on disk.", spool
-    return f"{advice} A kept exception also keeps the variables of every call that it passed through.", None
+    return advice, None

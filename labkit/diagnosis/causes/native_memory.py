@@ -11,7 +11,8 @@ from labkit.report import Finding
 from labkit.trace import Trace
 from labkit.units import MB, format_size
 
-_LEAST_GROWTH = 64 * MB
+_LEAST_GROWTH = 96 * MB
+_WITH_FRAGMENTATION = 1.4  # what a byte that a variable holds may cost the process
 _LEAST_RISES = 5
 _WARM_UP_STEPS = 2
 
@@ -47,8 +48,8 @@ def _unexplained(censuses: Sequence[Census]) -> list[float]:
     for census, held in zip(censuses, most_held, strict=True):
         grown = census.resident - first.resident
         if census.mapped and first.mapped:  # filling an array that was allocated up front maps nothing new
-            grown = min(grown, census.mapped - first.mapped)
-        levels.append(grown + census.device - first.device - (held - first.held))
+            grown = min(grown, max(census.mapped - first.mapped, census.allocated - first.allocated))
+        levels.append(grown + census.device - first.device - _WITH_FRAGMENTATION * (held - first.held))
     # The floor under what is yet to come, which a step's working memory does not lift.
     floors = list(itertools.accumulate(reversed(levels), min))[::-1]
     return [max(floor, 0) + 1 for floor in floors]

@@ -22,11 +22,10 @@ def detect(trace: Trace, censuses: Sequence[Census]) -> Finding | None:
     fills = [
         (before, after) for before, after in itertools.pairwise(seen) if after[1].total > before[1].total + MB
     ]
-    if (
-        len(fills) < 2
-        or (worst := max((holding for _, holding in seen), key=lambda h: h.total)).total < _LEAST_GARBAGE
-    ):
+    heavy = [holding for _, holding in seen if holding.total >= _LEAST_GARBAGE]
+    if not heavy or not fills or len(fills) + len(heavy) < 3:
         return None
+    worst = max(heavy, key=lambda holding: holding.total)
     gained = sum(after[1].total - before[1].total for before, after in fills)
     steps = sum(trace.position(after[0]) - trace.position(before[0]) for before, after in fills)
     seconds = sum(after[0].seconds - before[0].seconds for before, after in fills)

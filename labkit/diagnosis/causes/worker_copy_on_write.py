@@ -3,9 +3,9 @@
 from labkit.diagnosis import edits
 from labkit.diagnosis.forecast import memory_forecast
 from labkit.diagnosis.leaks import latest_place
-from labkit.diagnosis.series import Rise, find_rise
+from labkit.diagnosis.series import Rise, find_rise, total_rise
 from labkit.diagnosis.wording import located, rated
-from labkit.diagnosis.workers import most_at_once, worker_lives
+from labkit.diagnosis.workers import Life, most_at_once, worker_lives
 from labkit.holdings import Census, Holding
 from labkit.report import Finding
 from labkit.trace import Trace
@@ -13,23 +13,31 @@ from labkit.units import MB, format_size, plural
 
 _LEAST_COPIED = 16 * MB
 _LEAST_WITHOUT_DATASET = 40 * MB  # a worker copies some 25 MB of the interpreter just by starting
+_BEYOND_START_UP = 60 * MB
 _LEAST_OBJECTS = 50_000
 
 
 def detect(trace: Trace) -> Finding | None:
-    rises = [
-        find_rise(trace, life.samples, life.above_start(life.copied), _LEAST_COPIED)
-        for life in worker_lives(trace)
-    ]
-    rise = max(filter(None, rises), key=lambda rise: rise.amount, default=None)
+    rise = max(
+        filter(None, (_copying(trace, life) for life in worker_lives(trace))),
+        key=lambda rise: rise.amount,
+        default=None,
+    )
     if rise is None:
         return None
     holder, is_in_dataset = _likeliest_holder(trace)
-    if not is_in_dataset and (rise.amount < _LEAST_WITHOUT_DATASET or rise.rises < 8):
+    is_steady = rise.amount >= _LEAST_WITHOUT_DATASET and rise.rises >= 8
+    if not (is_in_dataset or is_steady or rise.amount >= _BEYOND_START_UP):
         return None
     if holder is None and not trace.watched_from_outside:
         return None
     return _describe(trace, rise, holder, is_in_dataset)
+
+
+def _copying(trace: Trace, life: Life) -> Rise | None:
+    copied = life.above_start(life.copied)
+    sudden = total_rise(life.samples, copied) if copied[-1] >= _BEYOND_START_UP else None
+    return find_rise(trace, life.samples, copied, _LEAST_COPIED) or sudden
 
 
 def _likeliest_holder(trace: Trace) -> tuple[Holding | None, bool]:

@@ -6,6 +6,7 @@ after the function has let go of it. So there the slots are read directly.
 
 import ctypes
 import sys
+import threading
 from types import CellType, FrameType
 from typing import Any
 
@@ -46,6 +47,12 @@ def locals_of(frame: FrameType) -> list[tuple[str, Any]]:
         except ValueError:  # unbound
             continue
     return found
+
+
+def other_threads() -> list[FrameType]:
+    """Their current frames. A frame that held itself would be a cycle, and keep the job's frames too."""
+    own = threading.get_ident()
+    return [frame for thread, frame in sys._current_frames().items() if thread != own]
 
 
 def outermost_first(frame: FrameType | None) -> list[FrameType]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from labkit.inspection.census.contents import length_of, named_parts
-from labkit.inspection.census.kinds import Kinds, file_of_module
+from labkit.inspection.census.kinds import Kinds, file_of_class
 from labkit.inspection.source import is_user_file
 
 _YOUNGEST = 60_000
@@ -88,7 +88,7 @@ def _origin(thing: Any, kinds: Kinds) -> tuple[str, str, int | None] | None:
         return (
             (code.co_name, code.co_filename, code.co_firstlineno) if is_user_file(code.co_filename) else None
         )
-    return (kind.name, file_of_module(kind.home), None) if kind.is_user and kind.form != "class" else None
+    return (kind.name, file_of_class(type(thing)), None) if kind.is_user and kind.form != "class" else None
 
 
 def _way_back(start: Any, members: set[int], kinds: Kinds) -> tuple[str, ...] | None:

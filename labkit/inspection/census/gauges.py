@@ -42,6 +42,12 @@ def allocated_bytes() -> int | None:
     return int(heap.in_use + heap.mapped + _AVERAGE_BLOCK * sys.getallocatedblocks())
 
 
+def release_free_pages() -> None:
+    """Growth would otherwise go unseen while it refills what earlier work has freed."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
+
+
 def resident_and_mapped() -> tuple[int, int | None]:
     try:
         with open("/proc/self/status") as file:

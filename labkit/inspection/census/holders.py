@@ -1,6 +1,7 @@
 """One census, cut into rows that a person can act on."""
 
 import collections
+import sys
 
 from labkit.holdings import Holder
 from labkit.inspection.census.graphs import GraphScale
@@ -13,12 +14,12 @@ from labkit.inspection.source import ipython_shell
 
 _WORTH_A_ROW = 0.05  # of the variable that it is part of
 _CLEAR_OUTPUTS = "`%reset -f out`"
-_CLEAR_TRACEBACK = "`traceback.clear_frames(sys.last_traceback)`"
+_CLEAR_TRACEBACK = "`labkit.holders().clear_traceback()`"
 
 
 def find_holders() -> list[Holder]:
     with undisturbed():
-        tree, _ = weigh_tree(root_groups((), None), Kinds(), GraphScale())
+        tree, _ = weigh_tree(root_groups((), sys._getframe(1)), Kinds(), GraphScale())
         outputs = _cell_outputs()
         listed: dict[Node | None, Tally] = collections.defaultdict(Tally)
         rows = []

@@ -106,7 +106,7 @@ class Kinds:
             name=_NAME(cls),
             form=form,
             trait=next((_TRAITS[name] for name in names if name in _TRAITS), ""),
-            is_user=is_user_module(home),
+            is_user=is_user_module(home) or (home not in sys.modules and is_user_file(file_of_class(cls))),
             size_of=size_of,
             namespace_of=getters[0] if getters else None,
             slots=tuple(
@@ -145,6 +145,12 @@ def module_namespace(module: object) -> dict[str, Any]:
 def file_of_module(name: str) -> str:
     file = module_namespace(sys.modules.get(name)).get("__file__")
     return file if type(file) is str else ""
+
+
+def file_of_class(cls: type) -> str:
+    """A class that was sent to a trial by value may have no module here, but its methods have a file."""
+    methods = [member for _, member in class_attributes(cls) if _is_python(member)]
+    return file_of_module(home_of(cls)) or (methods[0].__code__.co_filename if methods else "<unknown>")
 
 
 def is_user_module(name: str) -> bool:

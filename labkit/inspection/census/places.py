@@ -7,7 +7,7 @@ from types import FunctionType
 
 from labkit.frame import Frame
 from labkit.inspection.census.contents import attributes_of, length_of
-from labkit.inspection.census.kinds import file_of_module, is_user_module
+from labkit.inspection.census.kinds import file_of_class, file_of_module, is_user_module
 from labkit.inspection.census.stores import Sources
 from labkit.inspection.census.tracer import Target, Tracer
 from labkit.inspection.census.tree import Node
@@ -115,6 +115,6 @@ def _read_place(node: Node, sources: Sources) -> Frame | None:
         return None
     if len(node.path) == 1 and node.scope.function and not node.scope.in_library:
         return sources.find_store(node.path, [node.scope.file], node.scope.function)
-    owner_files = [file_of_module(node.parent.kind.home)] if node.parent and node.parent.kind.is_user else []
+    owner_files = [file_of_class(type(node.parent.thing))] if node.parent and node.parent.kind.is_user else []
     own_file = [] if node.scope.in_library else [node.scope.file]
     return sources.find_store(node.path, filter(None, [*owner_files, *own_file, *user_files()]))

@@ -21,8 +21,9 @@ def listed(nodes: list[Node], growing: list[Node]) -> list[Node]:
     hooks = sorted(
         (node for node in nodes if node.role == "hooks"), key=lambda node: -dict.__len__(node.thing)
     )
-    weightiest = sorted(nodes, key=lambda node: -node.tally.total - _LIGHTEST * 100 * node.tally.processes)
-    return _with_ancestors([*weightiest[:_MOST_LISTED], *growing[:20], *hooks[:10]])
+    weightiest = sorted(nodes, key=lambda node: -node.tally.total)
+    parents = sorted((node for node in nodes if node.tally.processes), key=lambda node: -node.tally.processes)
+    return _with_ancestors([*weightiest[:_MOST_LISTED], *growing[:20], *hooks[:10], *parents[:10]])
 
 
 def holding_of(node: Node, place: Frame | None = None, was_seen: bool = False) -> Holding:

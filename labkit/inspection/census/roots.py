@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
-from labkit.inspection.census.frames import locals_of, outermost_first
+from labkit.inspection.census.frames import locals_of, other_threads, outermost_first
 from labkit.inspection.census.kinds import class_attributes, is_user_module, module_namespace
 from labkit.inspection.source import ipython_shell, is_labkit_file, is_user_file
 
@@ -37,16 +37,14 @@ class Scope:
 Group = tuple[Scope, list[tuple[str, Any]]]
 
 
-def root_groups(ended: Iterable[FrameType], own_thread: int | None) -> list[Group]:
+def root_groups(ended: Iterable[FrameType], caller: FrameType | None = None) -> list[Group]:
     """Outer scopes come first: they outlive inner ones, so the names that they give stay the same.
 
-    `ended` are frames that have returned or raised, but are still kept.
+    `ended` are frames that have returned or raised, but are still kept. This thread
+    counts from `caller` outwards.
     """
-    stacks = [
-        _own_part(outermost_first(frame))
-        for thread, frame in sorted(sys._current_frames().items(), key=lambda pair: -_depth(pair[1]))
-        if thread != own_thread
-    ]
+    threads = sorted([*filter(None, [caller]), *other_threads()], key=lambda frame: -_depth(frame))
+    stacks = [_own_part(outermost_first(frame)) for frame in threads]
     stacks.append(list(ended))
     frames = [frame for stack in stacks for frame in stack]
     groups = [*_worker_groups(frames), *_global_groups(frames)]

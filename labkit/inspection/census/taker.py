@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import sys
-import threading
 import time
 from collections.abc import Iterable, Iterator
 from types import FrameType
@@ -52,7 +51,7 @@ class CensusTaker:
             devices = read_devices()
             device = sum(device.allocated for device in devices)
             kinds = Kinds()
-            groups = root_groups(ended, threading.get_ident()) + list(map(library_group, self._library_names))
+            groups = root_groups(ended) + list(map(library_group, self._library_names))
             tree, weigher = weigh_tree(groups, kinds, self._graphs)
             if self._surveys_left:
                 self._survey(tree, weigher, kinds)
@@ -73,6 +72,7 @@ class CensusTaker:
                 held=round(held),
                 resident=resident,
                 mapped=mapped,
+                allocated=allocated,
                 device=device,
                 device_limit=sum(gauges.device_limit(device.name) for device in devices) or None,
                 spare_descriptors=gauges.spare_descriptors(),
@@ -134,9 +134,13 @@ class CensusTaker:
 def weigh_tree(groups: list[Group], kinds: Kinds, graphs: GraphScale) -> tuple[Tree, Weigher]:
     spaces = [module_namespace(module) for module in list(sys.modules.values())]
     tree = Tree(kinds, {id(space): space for space in (*spaces, sys.modules)})
-    tree.name(groups)
-    weigher = Weigher(kinds, tree.seen, time.monotonic() + _WEIGHING_SECONDS)
-    tree.weigh(weigher, graphs, time.monotonic() + _WEIGHING_SECONDS + _GRAPH_SECONDS)
+    # A library's local variables are mostly aliases, such as an optimizer's lists of its own state.
+    tree.name([group for group in groups if not (group[0].in_library and group[0].code)])
+    deadline = time.monotonic() + _WEIGHING_SECONDS
+    weigher = Weigher(kinds, tree.seen, deadline)
+    tree.weigh_objects(weigher)
+    tree.name([group for group in groups if group[0].in_library and group[0].code])
+    tree.weigh(weigher, graphs, deadline + _GRAPH_SECONDS)
     return tree, weigher
 
 

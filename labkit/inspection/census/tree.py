@@ -47,6 +47,8 @@ class Tree:
         self.nodes: list[Node] = []  # each after its parent
         self.seen = dict(boundaries)
         self._kinds = kinds
+        self._weighed = 0
+        self._graphed: dict[str, Graphed] = {}
 
     def name(self, groups: list[Group]) -> None:
         loose: list[tuple[Scope, str, Any]] = []
@@ -65,15 +67,21 @@ class Tree:
             if node := self._add(value, scope, (name,), None):
                 self._expand(node)
 
-    def weigh(self, weigher: Weigher, graphs: GraphScale, deadline: float) -> None:
-        graphed: dict[str, Graphed] = {}
+    def weigh_objects(self, weigher: Weigher) -> None:
+        """Weigh the nodes that were named since the last call. Names given later get only what is left."""
         # A whole tensor claims its storage before a view of it does.
-        for node in sorted(self.nodes, key=_claiming_order):
+        for node in sorted(self.nodes[self._weighed :], key=_claiming_order):
             node.tally, tensors = weigher.weigh(node.thing)
             if tensors:
-                graphed[node.key] = tensors
+                self._graphed[node.key] = tensors
+        self._weighed = len(self.nodes)
+
+    def weigh(self, weigher: Weigher, graphs: GraphScale, deadline: float) -> None:
+        self.weigh_objects(weigher)
         # Attributes and containers answer for a graph before passing variables do.
-        lasting_first = {node.key: graphed[node.key] for node in self.nodes if node.key in graphed}
+        lasting_first = {
+            node.key: self._graphed[node.key] for node in self.nodes if node.key in self._graphed
+        }
         weights = graphs.weigh(lasting_first, weigher.claimed_buffers, deadline)
         for node in reversed(self.nodes):
             if node.key in weights:
