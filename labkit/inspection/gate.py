@@ -17,6 +17,10 @@ from labkit.inspection.census.frames import other_threads, outermost_first
 from labkit.inspection.source import is_user_file
 
 _LONGEST_HOLD = 20.0
+_BAD_MOMENTS = (
+    "_engine_run_backward",  # it frees saved tensors without the GIL
+    "_MultiProcessingDataLoaderIter.__init__",  # pages touched between two forks become the first worker's
+)
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
     ("Py_AddPendingCall", ctypes.pythonapi)
@@ -51,7 +55,7 @@ class _Gate:
                         if not self._has_arrived:
                             self._call_main_thread()
                             time.sleep(0.0005)
-                    is_safe = not any(map(_is_in_backward, other_threads()))
+                    is_safe = not any(map(_is_at_a_bad_moment, other_threads()))
                     if is_safe or time.monotonic() > deadline:
                         yield is_safe
                         return
@@ -88,11 +92,13 @@ def _is_inside(code: CodeType) -> bool:
     return any(outer.f_code is code for frame in other_threads() for outer in outermost_first(frame))
 
 
-def _is_in_backward(frame: FrameType | None) -> bool:
-    """backward() frees saved tensors without the GIL."""
-    while frame is not None and frame.f_code.co_name != "_engine_run_backward":
+def _is_at_a_bad_moment(frame: FrameType | None) -> bool:
+    # Beyond _bootstrap, a forked child's stack is its parent's.
+    while frame is not None and frame.f_code.co_qualname != "BaseProcess._bootstrap":
+        if frame.f_code.co_qualname in _BAD_MOMENTS:
+            return True
         frame = frame.f_back
-    return frame is not None
+    return False
 
 
 def _is_importing_library(frame: FrameType | None) -> bool:

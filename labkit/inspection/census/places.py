@@ -1,13 +1,13 @@
 """Keep track of which holders grow, and of the line that stores into each."""
 
 import collections
-import sys
 from dataclasses import dataclass
 from types import FunctionType
 
 from labkit.frame import Frame
 from labkit.inspection.census.contents import attributes_of, length_of
-from labkit.inspection.census.kinds import file_of_class, file_of_module, is_user_module
+from labkit.inspection.census.kinds import file_of_class, file_of_module
+from labkit.inspection.census.modules import modules
 from labkit.inspection.census.stores import Sources
 from labkit.inspection.census.tracer import Target, Tracer
 from labkit.inspection.census.tree import Node
@@ -101,8 +101,7 @@ class Places:
 
 
 def user_files() -> list[str]:
-    modules = [file_of_module(name) for name in list(sys.modules) if is_user_module(name)]
-    return [*cell_files(), *filter(None, modules)][:200]
+    return [*cell_files(), *filter(None, map(file_of_module, modules.user_names()))][:200]
 
 
 def _read_place(node: Node, sources: Sources) -> Frame | None:

@@ -7,7 +7,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 from labkit.inspection.census.frames import locals_of, other_threads, outermost_first
-from labkit.inspection.census.kinds import class_attributes, is_user_module, module_namespace
+from labkit.inspection.census.kinds import class_attributes, module_namespace
+from labkit.inspection.census.modules import modules
 from labkit.inspection.source import ipython_shell, is_labkit_file, is_user_file
 
 _WORKER_VARIABLES = ("dataset", "collate_fn", "fetcher")
@@ -103,9 +104,8 @@ def _global_groups(frames: list[FrameType]) -> Iterator[Group]:
     # A trial's functions have globals that belong to no module.
     files = {id(f.f_globals): f.f_code.co_filename for f in frames if is_user_file(f.f_code.co_filename)}
     spaces = {id(frame.f_globals): frame.f_globals for frame in frames if id(frame.f_globals) in files}
-    for name, loaded in list(sys.modules.items()):
-        if is_user_module(name):
-            spaces.setdefault(id(space := module_namespace(loaded)), space)
+    for name in modules.user_names():
+        spaces.setdefault(id(space := module_namespace(sys.modules.get(name))), space)
     shell = ipython_shell()
     for space in sorted(spaces.values(), key=lambda space: _name_of(space) != "__main__"):
         module = _name_of(space)

@@ -2,9 +2,10 @@
 
 import contextlib
 import gc
+import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -13,8 +14,9 @@ from labkit.holdings import Census
 from labkit.inspection.census import gauges, records
 from labkit.inspection.census.garbage import Cycle, commonest_cycle, survey_youngest
 from labkit.inspection.census.graphs import GraphScale
-from labkit.inspection.census.kinds import Kinds, module_namespace
+from labkit.inspection.census.kinds import Kinds
 from labkit.inspection.census.libraries import heavy_library_names
+from labkit.inspection.census.modules import modules
 from labkit.inspection.census.places import Places, user_files
 from labkit.inspection.census.roots import Group, LibraryName, Scope, library_group, root_groups
 from labkit.inspection.census.stores import Sources
@@ -29,6 +31,8 @@ _WORTH_A_SEARCH = 16_000_000
 _GLOBAL_HOOKS = tuple(
     ("torch.nn.modules.module", f"_global_{name}_hooks") for name in ("forward", "forward_pre", "backward")
 )
+
+_paused_collector: list[Callable[[], None]] = []  # a fork during a census must not inherit the pause
 
 
 class CensusTaker:
@@ -132,8 +136,7 @@ class CensusTaker:
 
 
 def weigh_tree(groups: list[Group], kinds: Kinds, graphs: GraphScale) -> tuple[Tree, Weigher]:
-    spaces = [module_namespace(module) for module in list(sys.modules.values())]
-    tree = Tree(kinds, {id(space): space for space in (*spaces, sys.modules)})
+    tree = Tree(kinds, {**modules.namespace_ids(), id(sys.modules): None})
     # A library's local variables are mostly aliases, such as an optimizer's lists of its own state.
     tree.name([group for group in groups if not (group[0].in_library and group[0].code)])
     deadline = time.monotonic() + _WEIGHING_SECONDS
@@ -149,12 +152,21 @@ def undisturbed() -> Iterator[None]:
     """No finalizer and no tensor subclass runs meanwhile."""
     torch, was_collecting = loaded_torch(), gc.isenabled()
     gc.disable()
+    if was_collecting:
+        _paused_collector.append(gc.enable)
     try:
         with torch._C.DisableTorchFunction() if torch else contextlib.nullcontext():
             yield
     finally:
-        if was_collecting:
-            gc.enable()
+        _resume_collector()
+
+
+def _resume_collector() -> None:
+    while _paused_collector:
+        _paused_collector.pop()()
+
+
+os.register_at_fork(after_in_child=_resume_collector)
 
 
 def _name_iterator(iterator: Any, kinds: Kinds) -> str:
