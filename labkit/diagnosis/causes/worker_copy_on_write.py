@@ -25,7 +25,7 @@ def detect(trace: Trace) -> Finding | None:
     )
     if rise is None:
         return None
-    holder, is_in_dataset = _likeliest_holder(trace)
+    holder, is_in_dataset = _likeliest_holder(trace, rise.moments[0].seconds)
     is_steady = rise.amount >= _LEAST_WITHOUT_DATASET and rise.rises >= 8
     if not (is_in_dataset or is_steady or rise.amount >= _BEYOND_START_UP):
         return None
@@ -40,10 +40,19 @@ def _copying(trace: Trace, life: Life) -> Rise | None:
     return find_rise(trace, life.samples, copied, _LEAST_COPIED) or sudden
 
 
-def _likeliest_holder(trace: Trace) -> tuple[Holding | None, bool]:
+def _likeliest_holder(trace: Trace, forked_at: float) -> tuple[Holding | None, bool]:
     """The container of most objects in a Dataset, failing that anywhere."""
-    found = [pair for census in trace.censuses if census.worker is None for pair in _containers(census)]
-    return max(found, key=lambda pair: (pair[1], pair[0].objects), default=(None, False))
+    found = [
+        # Before the fork it may have had a passing name, such as self.paths.
+        ((is_in_dataset, census.seconds >= forked_at, holding.objects), holding)
+        for census in trace.censuses
+        if census.worker is None
+        for holding, is_in_dataset in _containers(census)
+    ]
+    if not found:
+        return None, False
+    (is_in_dataset, *_), holder = max(found, key=lambda pair: pair[0])
+    return holder, bool(is_in_dataset)
 
 
 def _containers(census: Census) -> list[tuple[Holding, bool]]:
