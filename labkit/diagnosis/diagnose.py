@@ -18,7 +18,7 @@ from labkit.diagnosis.causes import (
     worker_cache,
     worker_copy_on_write,
 )
-from labkit.diagnosis.forecast import memory_forecast
+from labkit.diagnosis.forecast import memory_forecast, together
 from labkit.diagnosis.headline import headline
 from labkit.diagnosis.leaks import LEAST_GROWTH, Leak, by_process, find_leaks
 from labkit.diagnosis.series import find_rise
@@ -64,7 +64,7 @@ def _memory_findings(trace: Trace) -> list[Finding]:
     findings = _merged(list(filter(None, found)), adding=False)
     if not any(finding.cause == "worker-cache" for finding in findings):
         findings += filter(None, [worker_cache.detect_unnamed(trace)])
-    return sorted(findings, key=lambda finding: -finding.bytes)
+    return sorted(together(findings), key=lambda finding: -finding.bytes)
 
 
 def _explain(trace: Trace, leak: Leak) -> Finding:

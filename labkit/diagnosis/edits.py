@@ -58,7 +58,8 @@ def _replace_stored(source: str | None, change: Callable[[ast.expr], ast.expr]) 
         statement.value = change(statement.value)
     else:
         return None
-    return ast.unparse(statement) if statement else None
+    edited = ast.unparse(statement) if statement else ""
+    return edited if "'" in (source or "") else edited.replace("'", '"')  # the user's own quotes
 
 
 def _storing_call(statement: ast.stmt | None) -> ast.Call | None:

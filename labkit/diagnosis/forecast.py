@@ -1,8 +1,11 @@
 """When the real limit is reached, if a rise goes on as it has."""
 
+import collections
+import dataclasses
+
 from labkit.diagnosis.series import Rise
 from labkit.holdings import Census
-from labkit.report import Forecast
+from labkit.report import Finding, Forecast
 from labkit.trace import Trace
 
 
@@ -31,3 +34,20 @@ def project(
     repeats = max(repeats, 0)
     steps = None if rise.counter is None else round(repeats * rise.steps)
     return Forecast(resource, limit, round(repeats * rise.seconds, 1), steps, ceiling)
+
+
+def together(findings: list[Finding]) -> list[Finding]:
+    """Leaks that fill the same resource reach its limit sooner than any would alone."""
+    speeds: dict[str, float] = collections.defaultdict(float)
+    for finding in findings:
+        if finding.forecast and finding.forecast.seconds:
+            speeds[finding.forecast.resource] += 1 / finding.forecast.seconds
+
+    def hastened(forecast: Forecast | None) -> Forecast | None:
+        if not forecast or not forecast.seconds:
+            return forecast
+        seconds = 1 / speeds[forecast.resource]
+        steps = forecast.steps and round(forecast.steps * seconds / forecast.seconds)
+        return dataclasses.replace(forecast, seconds=round(seconds, 1), steps=steps)
+
+    return [dataclasses.replace(finding, forecast=hastened(finding.forecast)) for finding in findings]

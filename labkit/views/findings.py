@@ -72,5 +72,9 @@ def describe_forecast(forecast: Forecast, unit: str) -> str:
     when = format_duration(forecast.seconds)
     if forecast.steps is not None:
         when = f"{plural(int(float(f'{forecast.steps:.2g}')), unit)} ({when})"
-    event = "it runs out of file descriptors" if forecast.resource == "descriptors" else f"it fills {limit}"
+    event = (
+        "the job runs out of file descriptors"
+        if forecast.resource == "descriptors"
+        else f"the job fills {limit}"
+    )
     return (f"{ceiling}, which does not fit. " if ceiling else "") + f"At this rate {event} in about {when}."

@@ -54,7 +54,7 @@ class Meter:
 
 class Trainer:
     def __init__(self):
-        self.model = nn.Sequential(nn.Linear(1024, 512), nn.ReLU(), nn.Linear(512, 1024))
+        self.model = nn.Sequential(nn.Linear(1024, 64), nn.ReLU(), nn.Linear(64, 1024))
         self.optimizer = torch.optim.Adam(self.model.parameters())
         self.validation = Meter()
         self.history = {"loss": [], "preview": []}
@@ -111,10 +111,9 @@ assert found == {
 labkit.holders()
 
 # %%
-table = labkit.holders().to_frame()
-assert (
-    table.graph_mb["trainer.validation.total"] > 100 and table.pinned_mb['trainer.history["preview"]'] > 100
-)
+rows = {holder.name: holder for holder in labkit.holders()}
+assert rows["trainer.validation.total"].graph > 100e6
+assert rows['trainer.history["preview"]'].pinned > 100e6
 
 # %% [markdown]
 # In a notebook, `del` often frees nothing. IPython keeps the result of every cell in `Out`, and after an error

@@ -199,6 +199,7 @@ def test_two_leaks_give_two_findings_with_their_sizes_and_a_forecast():
     assert heavier.bytes_per_step == pytest.approx(2 * MB, rel=0.2)
     assert heavier.held == pytest.approx(300 * MB, rel=0.2)
     assert 0 < heavier.forecast.steps < heavier.forecast.limit / (1.5 * MB)
+    assert lighter.forecast.seconds == heavier.forecast.seconds
     assert lighter.edit == "slices.append(torch.ones(500, 500)[0].clone())"
 
 

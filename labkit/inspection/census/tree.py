@@ -71,7 +71,7 @@ class Tree:
         """Weigh the nodes that were named since the last call. Names given later get only what is left."""
         # A whole tensor claims its storage before a view of it does.
         for node in sorted(self.nodes[self._weighed :], key=_claiming_order):
-            node.tally, tensors = weigher.weigh(node.thing)
+            node.tally, tensors = weigher.weigh(node.thing, whole=node.role == "garbage")
             if tensors:
                 self._graphed[node.key] = tensors
         self._weighed = len(self.nodes)
@@ -96,6 +96,8 @@ class Tree:
             parts = parts_of(node.thing, node.kind)
         except RuntimeError:  # another thread changed it
             return []
+        if node.kind.form == "instance" and not (node.kind.is_user or node.kind.trait):
+            parts = [part for part in parts if not part[0].startswith("._")]  # nobody knows frame._mgr
         children = (self._add(part, node.scope, (*node.path, label), node) for label, part in parts)
         return [child for child in children if child]
 

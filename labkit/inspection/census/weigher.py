@@ -45,12 +45,15 @@ class Weigher:
     def allow(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
 
-    def weigh(self, thing: Any, effort: int = _OBJECTS_PER_SAMPLING) -> tuple[Tally, Graphed]:
+    def weigh(
+        self, thing: Any, effort: int = _OBJECTS_PER_SAMPLING, whole: bool = False
+    ) -> tuple[Tally, Graphed]:
+        """With `whole`, `thing` is a tuple whose items lead to each other, so that no sample is fair."""
         self._tally = Tally()
         self._claims: dict[int, _Claim] = {}
         self._graphed: Graphed = []
         self._seen.pop(id(thing), None)
-        self._walk([thing], 1, effort, 0)
+        self._walk(list(thing) if whole else [thing], 1, effort, 0)
         for claim in self._claims.values():
             self._settle(claim)
         self.claimed_buffers.update(self._claims)
