@@ -9,14 +9,19 @@ dependencies:
   - pytorch-cpu>=2.6
   - torchvision
   - cloudpickle>=3.0
+  - h5py>=3.10
   - ipykernel>=6.29,!=7.0.*
   - ipywidgets>=8.1
   - jupyterlab>=4.2
   - matplotlib-base>=3.8
+  - msgspec>=0.19
   - numpy>=1.26
   - pandas>=2.2
   - pillow>=10.3
   - psutil>=6.0
+  - pyarrow-core>=15
+  - tqdm>=4.66
+  - zstandard>=0.22
   - pip
   - pip:
       # The deadlock lesson needs the thread pool of the wheel; conda's OpenCV uses OpenMP.

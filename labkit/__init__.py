@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     from labkit.api.run import load as load
     from labkit.api.trial import compare as compare
     from labkit.api.trial import trial as trial
+    from labkit.data.hdf5_dataset import Hdf5Dataset as Hdf5Dataset
     from labkit.data.image_folder import ImageFolder as ImageFolder
     from labkit.data.opencv import opencv_worker_init as opencv_worker_init
+    from labkit.data.records.packing import pack as pack
+    from labkit.data.records.store import RecordStore as RecordStore
     from labkit.data.shared_list import SharedList as SharedList
     from labkit.data.tensor_spool import TensorSpool as TensorSpool
     from labkit.report import Finding as Finding
@@ -30,6 +33,9 @@ _HOMES = {
     "trial": "api.trial",
     "ImageFolder": "data.image_folder",
     "opencv_worker_init": "data.opencv",
+    "Hdf5Dataset": "data.hdf5_dataset",
+    "pack": "data.records.packing",
+    "RecordStore": "data.records.store",
     "SharedList": "data.shared_list",
     "TensorSpool": "data.tensor_spool",
     "Finding": "report",

@@ -12,6 +12,7 @@ _COMMANDS = {
     "run": "run a script as python would, and diagnose it",
     "watch": "look at a job that is already running",
     "report": "show saved runs again",
+    "pack": "pack JSON files into a store that need not fit in memory",
 }
 _BAD_REQUEST = 2
 
@@ -40,9 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout = None  # or Python complains again as it exits
         return 141
     except (LabkitError, OSError) as error:
-        is_about_file = isinstance(error, OSError) and error.filename
-        text = (
-            f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and is_about_file else error
-        )
-        print(f"labkit: {text}", file=sys.stderr)
+        print(f"labkit: {_describe(error)}", file=sys.stderr)
         return _BAD_REQUEST
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
+    return str(error)

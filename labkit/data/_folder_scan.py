@@ -14,7 +14,11 @@ def list_files(root: str, class_name: str) -> Iterator[str]:
     top = os.path.join(root, class_name)
     if not os.path.isdir(top):  # an overridden find_classes may name a class that has no folder
         return
-    for folder, names in sorted(_walk(top, frozenset([os.path.realpath(root)]))):
+    yield from walk_files(top, frozenset([os.path.realpath(root)]))
+
+
+def walk_files(top: str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
+    for folder, names in sorted(_walk(top, ancestors)):
         prefix = os.path.join(folder, "")
         for name in sorted(names):
             yield prefix + name
