@@ -1,4 +1,4 @@
-"""Pack JSON Lines, JSON arrays and JSON documents, plain or gzipped, into one store for labkit.RecordStore."""
+"""Pack JSON Lines, arrays and documents, plain or gzipped, into one store for labkit.RecordStore."""
 
 import argparse
 import os
@@ -42,9 +42,8 @@ def execute(options: argparse.Namespace) -> int:
     if skipped.skipped:
         print(describe_skipped(skipped), file=sys.stderr)
     left_out = f", skipped {skipped.skipped:,}" if skipped.skipped else ""
-    print(
-        f"Packed {plural(count, 'record')} into {options.out} ({format_size(os.path.getsize(options.out))}){left_out}."
-    )
+    size = format_size(os.path.getsize(options.out))
+    print(f"Packed {plural(count, 'record')} into {options.out} ({size}){left_out}.")
     if count == 1 and options.key is None:
         print("If the records sit inside that one document, name their key with --key.", file=sys.stderr)
     return 0

@@ -14,6 +14,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 import labkit
+from labkit.inspection.census.garbage import survey_youngest
+from labkit.inspection.census.kinds import Kinds
 from labkit.report import Cause
 
 pytestmark = pytest.mark.slow
@@ -201,6 +203,22 @@ def test_two_leaks_give_two_findings_with_their_sizes_and_a_forecast():
     assert 0 < heavier.forecast.steps < heavier.forecast.limit / (1.5 * MB)
     assert lighter.forecast.seconds == heavier.forecast.seconds
     assert lighter.edit == "slices.append(torch.ones(500, 500)[0].clone())"
+
+
+def test_garbage_is_found_in_the_oldest_generation_and_live_objects_are_not():
+    class Knot:
+        def __init__(self):
+            self.itself = self
+
+    knots = [Knot(), Knot()]
+    gc.collect()
+    gc.disable()
+    try:
+        dropped = id(knots.pop())
+        garbage = survey_youngest(Kinds()).garbage
+    finally:
+        gc.enable()
+    assert [id(thing) for thing in garbage if type(thing) in (Knot, list)] == [dropped]
 
 
 def test_buffer_that_levels_off_is_no_finding():

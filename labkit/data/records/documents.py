@@ -133,7 +133,8 @@ def _records(cursor: _Cursor, key: str | None) -> Iterator[None]:
 def _records_under(cursor: _Cursor, key: str) -> Iterator[None]:
     if cursor.peek() != "{":
         raise _Broken(f"this is not an object, so it has no key {key!r}; check --key (key=)")
-    names, is_found = [], False
+    names: list[str] = []
+    is_found = False
     for _ in cursor.entries("{", "}"):
         name = _name(cursor)
         if name == key and not is_found:
@@ -152,9 +153,7 @@ def _records_under(cursor: _Cursor, key: str) -> Iterator[None]:
             names = [*names[:11], name]
             _skip(cursor, 0)
     if not is_found:
-        raise _Broken(
-            f"there is no key {key!r} (--key); there {'are ' + ', '.join(map(repr, names)) if names else 'is none'}"
-        )
+        raise _Broken(f"there is no key {key!r} (--key) among {names}")
 
 
 def _name(cursor: _Cursor) -> str:

@@ -19,7 +19,7 @@ def draft_of(path: str) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
             if nameless is not None:
-                # A descriptor for the folder, though unused, makes Python call linkat, which follows the link.
+                # src_dir_fd is unused, but makes Python call linkat, which follows the link.
                 os.link(f"/proc/self/fd/{nameless}", draft, src_dir_fd=nameless)
         os.replace(draft, os.path.join(folder, name))
     finally:

@@ -60,8 +60,8 @@ class MappedStore:
             raise ValueError(f"{self._path} is an Arrow file, but not a record store. Open it with pyarrow.")
         if version != str(layout.FORMAT).encode():
             raise ValueError(
-                f"{self._path} is a store of format {version.decode(errors='replace')}, and this labkit reads "
-                f"format {layout.FORMAT}. Upgrade labkit."
+                f"{self._path} is a store of format {version.decode(errors='replace')}, and this labkit "
+                f"reads format {layout.FORMAT}. Upgrade labkit."
             )
 
 

@@ -105,8 +105,8 @@ def _paths_or_records(source: Any) -> tuple[list[Any] | None, Iterable[Any]]:
         return [source], ()
     if isinstance(source, Mapping | bytes) or hasattr(source, "columns") or hasattr(source, "readline"):
         raise TypeError(
-            f"Iterating over a {type(source).__name__} does not give records. Pass a path, or a list of records, "
-            'such as [record] or frame.to_dict("records").'
+            f"Iterating over a {type(source).__name__} does not give records. Pass a path, or a list of "
+            'records, such as [record] or frame.to_dict("records").'
         )
     items = iter(source)
     head = list(itertools.islice(items, 1))
@@ -116,7 +116,8 @@ def _paths_or_records(source: Any) -> tuple[list[Any] | None, Iterable[Any]]:
         if isinstance(source, list | tuple) and all(isinstance(item, str | os.PathLike) for item in source):
             if not any(map(_names_files, source[:100])):
                 raise FileNotFoundError(
-                    f"There is no file or folder {str(first)[:200]!r}. If these strings are records, pass iter(strings)."
+                    f"There is no file or folder {str(first)[:200]!r}. "
+                    "If these strings are records, pass iter(strings)."
                 )
             return list(source), ()
         if not isinstance(first, str) or os.path.isfile(first):

@@ -21,7 +21,7 @@ _OTHER_FORMATS = {
     GZIP_MAGIC: "gzipped twice",
 }
 
-codecs.register_error("labkit-undecodable", lambda error: (UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("labkit-undecodable", lambda error: (UNDECODABLE, error.end))
 
 
 class Text:

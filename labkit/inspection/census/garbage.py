@@ -32,7 +32,8 @@ class Unaccounted:
 
 def survey_youngest(kinds: Kinds) -> Unaccounted:
     """Among the youngest objects, those that nothing but each other refers to."""
-    objects = gc.get_objects(2)[-_YOUNGEST:] + gc.get_objects(1) + gc.get_objects(0)
+    objects = gc.get_objects(0)  # first, or it would include the lists of the older ones
+    objects[:0] = gc.get_objects(2)[-_YOUNGEST:] + gc.get_objects(1)
     del objects[: -2 * _YOUNGEST]
     index = {id(thing): position for position, thing in enumerate(objects)}
     outside = [count - 2 for count in map(sys.getrefcount, objects)]  # less the list's and the call's

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import sys
 import time
@@ -98,14 +99,14 @@ class CensusTaker:
         if len(sys.modules) > self._modules + 20 or (self._unexplained and amount < self._unexplained[0]):
             self._modules, self._unexplained = len(sys.modules), []
         if not self._unexplained or amount > self._unexplained[-1] + 1_000_000:
-            self._unexplained = [*self._unexplained[:1], *self._unexplained[1:][-8:], amount]
+            self._unexplained = [*self._unexplained[-2000:], amount]
             return len(self._unexplained) > 1
         return False
 
     def _is_search_due(self) -> bool:
-        highs = self._unexplained
-        # One jump is a step's working memory; the rise must go on after it.
-        return len(highs) >= 4 and highs[-1] - highs[1] >= self._worth_a_search
+        # A search touches much, and so copies what is shared. Two jumps may be no more than set-up.
+        jumps = sorted(after - before for before, after in itertools.pairwise(self._unexplained))
+        return sum(jumps[:-2]) >= self._worth_a_search
 
     def _search_libraries(self, tree: Tree, kinds: Kinds) -> None:
         self._worth_a_search *= 4
