@@ -1,0 +1,63 @@
+import pickle
+
+import h5py
+import numpy as np
+import pytest
+from torch.utils.data import DataLoader
+
+from labkit import Hdf5Dataset
+
+
+@pytest.fixture
+def path(tmp_path):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["images"] = np.arange(40).reshape(20, 2)
+        file["meta/names"] = [f"né {index}" for index in range(20)]
+        file["short"] = [1]
+    return tmp_path / "data.h5"
+
+
+@pytest.mark.parametrize("indices", [[7, 2, 7, -1, 0], [4, 3, 5, 3], [9], []])
+def test_batch_may_be_unsorted_and_repeated(path, indices):
+    dataset = Hdf5Dataset(path, ("images", "meta/names"), lambda pair: (pair[0].tolist(), pair[1]))
+    expected = [([2 * (i % 20), 2 * (i % 20) + 1], f"né {i % 20}") for i in indices]
+    assert dataset.__getitems__(indices) == [dataset[index] for index in indices] == expected
+
+
+def test_rows_own_their_memory(path):
+    first, second = Hdf5Dataset(path, "images").__getitems__([1, 1])
+    assert first.base is None and not np.shares_memory(first, second)
+
+
+def test_subclass_keeps_its_getitem_in_batches(path):
+    class Doubled(Hdf5Dataset):
+        def __getitem__(self, index):
+            return 2 * super().__getitem__(index)
+
+    assert next(iter(DataLoader(Doubled(path, "images"), 2))).tolist() == [[0, 2], [4, 6]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_open_their_own_handle_after_the_parent_has_read(path, start):
+    dataset = Hdf5Dataset(path, "meta/names")
+    assert dataset[0] == "né 0"
+    loader = DataLoader(dataset, 3, shuffle=True, num_workers=2, multiprocessing_context=start)
+    assert sorted(name for batch in loader for name in batch) == sorted(dataset)
+
+
+def test_file_is_opened_lazily(path):
+    dataset = pickle.loads(pickle.dumps(Hdf5Dataset(path, "images")))
+    with h5py.File(path, "r+") as file:  # refused while a reader has it open
+        file["images"][0] = -1
+    assert dataset[0].tolist() == [-1, -1]
+    with pytest.raises(IndexError):
+        dataset[20]
+
+
+@pytest.mark.parametrize(
+    ("keys", "advice"), [(None, "keys="), ("meta", "It has .*meta/names"), (["images", "short"], "one length")]
+)
+def test_wrong_keys_are_explained(path, keys, advice):
+    with pytest.raises(ValueError, match=advice):
+        Hdf5Dataset(path, keys)
