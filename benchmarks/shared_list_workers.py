@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from statistics import mean
 
 import psutil
+from _measure import tree_bytes
 from torch.utils.data import DataLoader, Dataset
 
 from labkit import SharedList
 
-TARGET = 0.05
+TARGET = 0.01
 CONTAINERS = {"control": None, "list": list, "SharedList": SharedList}
 
 
@@ -36,7 +37,8 @@ class PathLengths(Dataset[int]):
         return len(path_of(index) if self.paths is None else self.paths[index])
 
 
-def private_bytes_a_worker(container: str, start_method: str, length: int, workers: int) -> float:
+def measure(container: str, start_method: str, length: int, workers: int) -> tuple[float, int]:
+    """A worker's private bytes, and the whole tree's."""
     build = CONTAINERS[container]
     dataset = PathLengths(length, build(map(path_of, range(length))) if build else None)
     loader = DataLoader(
@@ -51,37 +53,43 @@ def private_bytes_a_worker(container: str, start_method: str, length: int, worke
     if characters != length * len(path_of(0)):
         raise RuntimeError("The workers did not read every path.")
     children = multiprocessing.active_children()
-    return mean(psutil.Process(child.pid).memory_full_info().uss for child in children)
+    return mean(psutil.Process(child.pid).memory_full_info().uss for child in children), tree_bytes(
+        psutil.Process()
+    )
 
 
-def in_new_interpreter(container: str, start_method: str) -> float:
+def in_new_interpreter(container: str, start_method: str) -> list[float]:
     """So that no measurement inherits the heap of another."""
     command = [sys.executable, __file__, *sys.argv[1:], "--only", container, start_method]
-    return float(subprocess.check_output(command))
+    return list(map(float, subprocess.check_output(command).split()))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--paths", type=int, default=2_000_000)
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--start", nargs="+", default=sorted(multiprocessing.get_all_start_methods()))
     parser.add_argument("--only", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.paths < 1 or options.workers < 1:
         parser.error("--paths and --workers must be at least 1")
     if options.only:
         container, start_method = options.only
-        print(private_bytes_a_worker(container, start_method, options.paths, options.workers))
+        print(*measure(container, start_method, options.paths, options.workers))
         return 0
 
     print(f"{options.paths:,} paths, {options.workers} workers; private memory (USS) of one worker\n")
-    print(f"| start method | control | `list` adds | `SharedList` adds | ratio (target ≤ {TARGET:.0%}) |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| start method | control | `list` adds | `SharedList` adds | ratio | whole tree, in that order |")
+    print("| --- |" + " ---: |" * 5)
     ratios = []
-    for start_method in sorted(multiprocessing.get_all_start_methods()):
-        control, plain, shared = (in_new_interpreter(container, start_method) for container in CONTAINERS)
+    for start_method in options.start:
+        (control, plain, shared), trees = zip(
+            *(in_new_interpreter(name, start_method) for name in CONTAINERS), strict=True
+        )
         ratios.append((shared - control) / (plain - control))
         sizes = " | ".join(f"{size / 1e6:z.1f} MB" for size in (control, plain - control, shared - control))
-        print(f"| {start_method} | {sizes} | {ratios[-1]:z.1%} |", flush=True)
+        totals = ", ".join(f"{size / 1e9:.2f}" for size in trees)
+        print(f"| {start_method} | {sizes} | {ratios[-1]:z.1%} | {totals} GB |", flush=True)
     return int(max(ratios) > TARGET)
 
 

@@ -1,5 +1,7 @@
 """What the lessons import: generated data, diagrams and small measurements."""
 
+from labkit.course.batches import draw_batches
+from labkit.course.corpus import write_corpus
 from labkit.course.devices import growth, limit_device, pick_device
 from labkit.course.diagrams import diagram
 from labkit.course.graphs import draw_graph, graph_bytes
@@ -8,6 +10,7 @@ from labkit.course.threads import wait_for_idle_threads
 
 __all__ = [
     "diagram",
+    "draw_batches",
     "draw_graph",
     "graph_bytes",
     "growth",
@@ -15,6 +18,7 @@ __all__ = [
     "photo_paths",
     "pick_device",
     "wait_for_idle_threads",
+    "write_corpus",
     "write_image_folder",
     "write_photos",
 ]

@@ -56,7 +56,8 @@ def test_file_is_opened_lazily(path):
 
 
 @pytest.mark.parametrize(
-    ("keys", "advice"), [(None, "keys="), ("meta", "It has .*meta/names"), (["images", "short"], "one length")]
+    ("keys", "advice"),
+    [(None, "keys="), ("meta", "It has .*meta/names"), (["images", "short"], "one length")],
 )
 def test_wrong_keys_are_explained(path, keys, advice):
     with pytest.raises(ValueError, match=advice):

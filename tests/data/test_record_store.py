@@ -125,7 +125,9 @@ write(records(), sys.argv[1], Options(), False, None, False)
 
 @pytest.mark.parametrize("fate", ["killed", "full"])
 def test_failed_pack_leaves_the_old_store_and_nothing_else(store, tmp_path, fate):
-    job = subprocess.run([sys.executable, "-c", INTERRUPTED, store.path, fate], capture_output=True, text=True)
+    job = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED, store.path, fate], capture_output=True, text=True
+    )
     assert job.returncode == -9 if fate == "killed" else "Make room" in job.stderr
     assert len(RecordStore(store.path)) == 100
     for stray in set(tmp_path.iterdir()) - {Path(store.path)}:  # only without O_TMPFILE

@@ -43,6 +43,22 @@ def serialize(value: Any) -> bytes:
     return text.encode(errors="backslashreplace")  # a lone surrogate becomes its JSON escape
 
 
+def explain(error: json.JSONDecodeError) -> str:
+    before, after = (
+        error.doc[max(error.pos - 200, 0) : error.pos].rstrip(),
+        error.doc[error.pos : error.pos + 5],
+    )
+    if after.startswith("```"):
+        return "this is a Markdown fence, not JSON"
+    if after.startswith(("#", "//", "/*")):
+        return "this is a comment, which JSON does not have"
+    if after.startswith(("'", "True", "False", "None")):
+        return "this is Python's notation, not JSON; write it with json.dumps"
+    if before.endswith(",") and after.startswith(("]", "}")):
+        return "JSON allows no comma before a closing bracket"
+    return f"this is not JSON ({error.msg.removesuffix(' at')})"
+
+
 def _as_plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's and PyTorch's arrays and numbers
         return value.tolist()
