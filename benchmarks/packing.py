@@ -68,9 +68,7 @@ def main() -> int:
             )
             shutil.rmtree(cache, ignore_errors=True)
         added = worker_bytes(RecordStore(store, transform=len)) - worker_bytes(range(200 * files))
-        print(
-            f"\nA shuffled epoch adds {added / 1e6:z.0f} MB of anonymous memory to a worker, beside a control."
-        )
+        print(f"\nA shuffled epoch adds {added / 1e6:z.0f} MB of anonymous memory to a worker.")
     seconds, peak = results[-1]
     return int(peak > 500e6 or seconds > min(results[2][0], results[3][0]) or added > 50e6)
 

@@ -30,7 +30,8 @@ class PickledInOneArray:
 
 
 def building_peak(count: int) -> int:
-    code = f"import time; from labkit import SharedList; COUNT = {count}; x = SharedList({PATHS}); time.sleep(0.3)"
+    code = f"import time; from labkit import SharedList; COUNT = {count}\n"
+    code += f"paths = SharedList({PATHS}); time.sleep(0.3)"
     return seconds_and_peak([sys.executable, "-c", code])[1]
 
 

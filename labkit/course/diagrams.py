@@ -104,9 +104,32 @@ def _chain_of_references() -> Sketch:
     return sketch
 
 
+def _mapped_file() -> Sketch:
+    sketch = Sketch("workers read a mapped file through one page cache, which the system can drop", 35)
+    for worker in range(2):
+        sketch.tile((24 + 28 * worker, 27), (17, 6), f"worker {worker}", INK)
+    for y, name in ((16.5, "page cache,\nin RAM"), (5, "the store,\non disk")):
+        sketch.write((2, y), name, MUTED, ha="left")
+    for page in range(8):
+        x = 16 + 7.8 * page
+        sketch.box((x, 2), (7, 6), FAINT)
+        if page in (1, 3, 4, 6):
+            sketch.box((x, 13.5), (7, 6), FIXED)
+            sketch.arrow((x + 3.5, 8.3), (x + 3.5, 13.2), MUTED)
+        else:
+            sketch.box((x, 13.5), (7, 6), "white", MUTED, "--")
+    for start, end in ((27.3, 30), (42.9, 36), (42.9, 55), (50.7, 59), (66.3, 65)):
+        sketch.arrow((start, 19.8), (end, 26.7), FIXED)
+    sketch.write((80, 30), "Each counts what it\nhas read in its RSS.", ha="left")
+    sketch.write((80, 16.5), "One copy for all.\nLinux drops it when\nit needs the room.", FIXED, ha="left")
+    sketch.write((80, 5), "Any size.", ha="left")
+    return sketch
+
+
 _DIAGRAMS: dict[str, Callable[[], Sketch]] = {
     "shared pages": _shared_pages,
     "copy-on-write": _copy_on_write,
     "forked pool": _forked_pool,
     "chain of references": _chain_of_references,
+    "mapped file": _mapped_file,
 }

@@ -146,4 +146,5 @@ assert (run.outcome, run.trace.steps) == ("finished", 300)
 # | [02 · The OpenCV deadlock](02_opencv_deadlock.ipynb) | Training stands still, with no error and an idle CPU. |
 # | [03 · Graph-retained features](03_graph_retained_features.ipynb) | You keep a few kilobytes a step, and lose megabytes. |
 # | [04 · Appended GPU tensors](04_appended_gpu_tensors.ipynb) | Evaluation runs out of memory part of the way through. |
+# | [05 · A corpus larger than RAM](05_corpus_larger_than_ram.ipynb) | A few hundred megabytes on disk become gigabytes in memory. |
 # | [07 · Diagnose your own](07_diagnose_your_own.ipynb) | Your own loop grows or hangs, and you do not know why. |

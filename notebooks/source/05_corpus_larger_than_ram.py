@@ -35,13 +35,19 @@ from labkit import course
 #
 # We generate a twentieth of that corpus: 100,000 records in 500 files, sorted by topic, as a crawl often is.
 
+
 # %%
+def inflate(path):
+    with gzip.open(path) as file:
+        return file.read()
+
+
 folder = tempfile.TemporaryDirectory()  # removed in the last cell, or when the kernel shuts down
 PER_FILE = 200
 paths = course.write_corpus(files=500, records_per_file=PER_FILE, folder=folder.name)
 COUNT, on_disk = len(paths) * PER_FILE, sum(map(os.path.getsize, paths))
 print(f"{COUNT:,} records, {on_disk / 1e6:.0f} MB on disk. One of them:")
-print(gzip.open(paths[0], "rt").readline()[:150], "…")
+print(inflate(paths[0])[:150].decode(), "…")
 
 # %% [markdown]
 # The obvious Dataset reads everything in `__init__`.
@@ -97,7 +103,7 @@ assert broken.trace.growth > 8 * on_disk
 # %%
 some = paths[:10]
 stages = {"gzip files": sum(map(os.path.getsize, some))}
-stages["JSON text"] = sum(len(gzip.open(path).read()) for path in some)
+stages["JSON text"] = sum(len(inflate(path)) for path in some)
 tracemalloc.start()
 loaded = LoadEverything(some)
 stages["Python objects"] = tracemalloc.get_traced_memory()[0]
@@ -145,8 +151,7 @@ class OnDemand(Dataset):
         return len(self.paths) * PER_FILE
 
     def __getitem__(self, index):
-        with gzip.open(self.paths[index // PER_FILE]) as file:
-            text = file.read()
+        text = inflate(self.paths[index // PER_FILE])
         self.bytes_inflated += len(text)
         return json.loads(text.splitlines()[index % PER_FILE])
 
@@ -223,7 +228,7 @@ assert commonest[0] > 0.7 > commonest[1] > 1.3 * commonest[2], (
 with h5py.File(f"{folder.name}/corpus.h5", "w") as file:
     column = file.create_dataset("records", (COUNT,), h5py.string_dtype())
     for number, path in enumerate(paths):
-        column[number * PER_FILE : (number + 1) * PER_FILE] = gzip.open(path).read().splitlines()
+        column[number * PER_FILE : (number + 1) * PER_FILE] = inflate(path).splitlines()
 hdf5 = labkit.Hdf5Dataset(f"{folder.name}/corpus.h5", transform=json.loads)
 
 store = labkit.pack(paths, f"{folder.name}/corpus.arrow", progress=False)

@@ -7,7 +7,8 @@ HEAVY = {"IPython", "ipykernel", "ipywidgets", "jupyterlab", "matplotlib", "pand
 def test_the_datasets_stand_alone(run_script):
     source = """
         import sys
-        from labkit import ImageFolder, SharedList, TensorSpool, opencv_worker_init
+        from labkit import Hdf5Dataset, ImageFolder, RecordStore, SharedList, TensorSpool
+        from labkit import opencv_worker_init, pack
         print(*sys.modules)
     """
     modules = run_script(source)

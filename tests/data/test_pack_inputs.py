@@ -116,6 +116,20 @@ def test_bad_record_stops_the_pack_unless_skipped(read, content, line, kept):
         assert read("bad.json", content, skip_bad=True) == kept
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("```json\n[1]\n```", "Markdown"),
+        ("// x\n1\n", "comment"),
+        ("[1,\n]", "comma"),
+        ("{'a': 1}", "json.dumps"),
+    ],
+)
+def test_near_json_is_named(read, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read("a.json", content)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("start", [b'1\n"', b'[\n"'])
 def test_endless_record_is_refused_at_the_limit(read, start):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from labkit.data.records.chunk import CHUNK_BYTES, Chunk, Options
 from labkit.data.records.lines import BETWEEN_RECORDS
 from labkit.data.records.text import UNDECODABLE, Text
-from labkit.data.records.values import MOST_CHARACTERS, MOST_NESTING, TOO_DEEP, TOO_LARGE, compact
+from labkit.data.records.values import MOST_CHARACTERS, MOST_NESTING, TOO_DEEP, TOO_LARGE, compact, explain
 
 _SPACE = re.compile(r"[ \t\n]*")
 _SEPARATORS = re.compile(f"[{BETWEEN_RECORDS}]*")
@@ -65,7 +65,7 @@ class _Cursor:
                     ) from None
                 if not (may_go_on and self._read_on()):
                     self._at = error.pos
-                    raise _Broken(f"this is not JSON ({error.msg.removesuffix(' at')})") from None
+                    raise _Broken(explain(error)) from None
             except RecursionError:
                 raise _Broken(TOO_DEEP) from None
             except ValueError as error:  # an integer of more digits than Python converts

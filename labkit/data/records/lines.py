@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from labkit.data.records.chunk import CHUNK_BYTES, Chunk, Options
 from labkit.data.records.text import UNDECODABLE, Text
-from labkit.data.records.values import MOST_CHARACTERS, TOO_DEEP, TOO_LARGE, compact, serialize
+from labkit.data.records.values import MOST_CHARACTERS, TOO_DEEP, TOO_LARGE, compact, explain, serialize
 
 # Joined files leave their byte-order marks, and a crash leaves zeros; \x1e and \x1a are old separators.
 BETWEEN_RECORDS = " \t\n\ufeff\x00\x1a\x1e"
@@ -36,11 +36,7 @@ class Lines:
         try:
             chunk.records += list(map(serialize, values_on(line)))
         except json.JSONDecodeError as error:
-            chunk.reject(
-                place,
-                f"this is not JSON ({error.msg.removesuffix(' at')}, column {error.colno})",
-                self.options,
-            )
+            chunk.reject(place, f"{explain(error)}, at column {error.colno}", self.options)
         except ValueError as error:
             chunk.reject(place, str(error), self.options)
 
