@@ -16,6 +16,7 @@ dependencies:
   - matplotlib-base>=3.8
   - msgspec>=0.19
   - numpy>=1.26
+  - nvidia-ml-py>=12.535
   - pandas>=2.2
   - pillow>=10.3
   - psutil>=6.0

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from labkit.api.holders import holders as holders
+    from labkit.api.leftovers import leftovers as leftovers
     from labkit.api.magics import load_ipython_extension as load_ipython_extension
     from labkit.api.monitor import monitor as monitor
     from labkit.api.run import Run as Run
@@ -27,6 +28,7 @@ _HOMES = {
     "compare": "api.trial",
     "holders": "api.holders",
     "load_ipython_extension": "api.magics",
+    "leftovers": "api.leftovers",
     "monitor": "api.monitor",
     "Run": "api.run",
     "load": "api.run",

@@ -86,6 +86,13 @@ class Uses:
 
 
 @dataclass(frozen=True, slots=True)
+class DeviceLevel:
+    name: str
+    allocated: int
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
 class Census:
     holdings: tuple[Holding, ...] = ()  # the weightiest, each after its parent
     uses: Uses = Uses()
@@ -93,8 +100,7 @@ class Census:
     resident: int = 0  # anonymous and shared pages
     mapped: int | None = None  # private writable address space, touched or not
     allocated: int = 0  # and not yet freed, whether resident or not
-    device: int = 0
-    device_limit: int | None = None
+    devices: tuple[DeviceLevel, ...] = ()
     spare_descriptors: int | None = None
     evaluating: bool = False  # every trainable model is in eval mode
     pause: float = 0.0  # seconds
@@ -102,3 +108,11 @@ class Census:
     worker: int | None = None
     seconds: float = 0.0
     counts: tuple[int, ...] = ()
+
+    @property
+    def device(self) -> int:
+        return sum(level.allocated for level in self.devices)
+
+    def fastest_filling(self, earlier: "Census") -> DeviceLevel | None:
+        before = {level.name: level.allocated for level in earlier.devices}
+        return max(self.devices, key=lambda level: level.allocated - before.get(level.name, 0), default=None)

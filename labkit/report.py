@@ -29,7 +29,7 @@ Cause = Literal[
 class Forecast:
     """When `limit` is reached at the present rate. Bounded growth has a `ceiling`, and may never reach it."""
 
-    resource: str  # "host", "cgroup", "device" or "descriptors"
+    resource: str  # "host", "cgroup", "descriptors", or a device such as "cuda:0"
     limit: int | None
     seconds: float | None = None
     steps: int | None = None

@@ -64,6 +64,8 @@ class DeviceSample:
     name: str
     allocated: int
     reserved: int
+    driver: int | None = None  # NVML's figure for the process, which includes the CUDA context
+    uuid: str = ""
 
 
 @dataclass(frozen=True, slots=True)

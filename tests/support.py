@@ -4,7 +4,6 @@ import os
 import time
 
 import psutil
-from jupyter_client.manager import start_new_kernel
 
 MB = 10**6
 
@@ -28,6 +27,8 @@ class Kernel:
     """An IPython kernel whose temporary files all go to `temporary`."""
 
     def __init__(self, folder):
+        from jupyter_client.manager import start_new_kernel  # the GPU tests run without Jupyter
+
         self.temporary = folder / "tmp"
         self.temporary.mkdir()
         # torch makes this folder as it is imported, wherever it is used.

@@ -34,8 +34,8 @@ def trial(
 
     Args:
         label: The name on the plot. One that starts with "broken" or "fixed" gets that colour.
-        max_memory: The budget for the child and its workers together, such as "1.5GB". By default,
-            80% of the memory that is free now.
+        max_memory: The budget for the child and its workers together, such as "1.5GB", and also
+            for each device. By default, 80% of the host memory that is free now.
         hang_after: Seconds that a worker may deliver nothing before the run counts as hung.
         time_limit: Seconds after which the run is stopped, or None.
         view: "auto" plots memory against steps, "time" against seconds, and "progress" plots steps
@@ -74,10 +74,12 @@ def compare(
 def trial_settings(max_memory: int | str | None, hang_after: float, time_limit: float | None) -> Settings:
     check_seconds("hang_after", hang_after or 0)
     check_seconds("time_limit", time_limit)
+    max_device_memory = None if max_memory is None else parse_size(max_memory)
     if max_memory is None:
         max_memory = int(memory_limit().available * _DEFAULT_SHARE_OF_FREE_MEMORY)
     return Settings(
         max_memory=parse_size(max_memory),
+        max_device_memory=max_device_memory,
         hang_after=hang_after,
         stop_on_hang=True,
         time_limit=time_limit,

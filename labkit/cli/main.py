@@ -13,6 +13,8 @@ _COMMANDS = {
     "watch": "look at a job that is already running",
     "report": "show saved runs again",
     "pack": "pack JSON files into a store that need not fit in memory",
+    "leftovers": "find processes that hold memory and that nobody needs",
+    "check": "say what this machine can reproduce and measure",
 }
 _BAD_REQUEST = 2
 

@@ -46,9 +46,11 @@ def execute(options: argparse.Namespace) -> int:
     _check_command(command, options.is_module)
     check_seconds("--hang-after", options.hang_after)
     check_outputs(options, command[:1])
+    budget = None if options.max_memory is None else parse_size(options.max_memory)
     settings = Settings(
         label=os.path.basename(command[0].rstrip("/")),
-        max_memory=None if options.max_memory is None else parse_size(options.max_memory),
+        max_memory=budget,
+        max_device_memory=budget,
         hang_after=options.hang_after,
         stop_on_hang=options.stop_on_hang,
     )

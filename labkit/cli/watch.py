@@ -14,6 +14,7 @@ from labkit.errors import LabkitError
 from labkit.recording.recorder import Recorder, Settings
 from labkit.system.activity import thread_activities
 from labkit.system.memory import read_memory
+from labkit.system.processes import is_alive
 from labkit.trace import Trace
 from labkit.units import check_seconds
 from labkit.views.document import Block, to_text
@@ -49,14 +50,14 @@ def execute(options: argparse.Namespace) -> int:
             time.monotonic() + _REDRAW_SECONDS,
         )
         with contextlib.suppress(KeyboardInterrupt):
-            while _is_alive(process) and time.monotonic() < ends_at:
+            while is_alive(process) and time.monotonic() < ends_at:
                 if time.monotonic() >= due_at:
                     _show(recorder.trace())
                     due_at = time.monotonic() + (_REDRAW_SECONDS if sys.stdout.isatty() else _LOG_SECONDS)
                 for file in files:
                     file.save_if_due()
                 time.sleep(0.1)
-        trace = recorder.trace("running" if _is_alive(process) else "ended")
+        trace = recorder.trace("running" if is_alive(process) else "ended")
         for file in files:
             file.save(trace)
         _show(trace)
@@ -68,7 +69,7 @@ def _find(pid: int) -> psutil.Process:
         process = psutil.Process(pid)
         if os.geteuid() not in (0, process.uids().real):
             raise LabkitError(f"Process {pid} belongs to another user. Run `labkit watch` as that user.")
-        if _is_alive(process) and read_memory(pid, shares_pages=False):
+        if is_alive(process) and read_memory(pid, shares_pages=False):
             return process
     except (psutil.NoSuchProcess, OverflowError):
         pass
@@ -76,13 +77,6 @@ def _find(pid: int) -> psutil.Process:
         if pid >= 0:
             raise
     raise LabkitError(f"There is no running process {pid}. Find the job's with `pgrep -af python`.")
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
 
 
 def _show(trace: Trace) -> None:

@@ -126,10 +126,30 @@ def _mapped_file() -> Sketch:
     return sketch
 
 
+def _orphaned_worker() -> Sketch:
+    sketch = Sketch("a stuck worker keeps the memory of its killed trainer", 34)
+    for left, title, is_alive in ((2, "While the job runs", True), (54, "After kill -9", False)):
+        sketch.write((left + 22, 31), title, bold=True, size=15)
+        if is_alive:
+            sketch.tile((left, 20), (20, 7), "trainer", INK)
+            sketch.arrow((left + 10, 19.7), (left + 10, 12.3))
+        else:
+            sketch.box((left, 20), (20, 7), "white", MUTED, "--")
+            sketch.write((left + 10, 23.5), "gone", MUTED)
+        colour = INK if is_alive else BROKEN
+        sketch.tile((left + 24, 20), (20, 7), "stuck worker", colour)
+        sketch.arrow((left + 34, 19.7), (left + 34, 12.3), colour)
+        sketch.tile((left, 2), (44, 10), "the trainer's pages,\nand its open /dev/nvidia* files", FAINT, INK)
+    sketch.write((35, 16), "inherited", MUTED, ha="right")
+    sketch.write((87, 16), "still held", BROKEN, bold=True, ha="right")
+    return sketch
+
+
 _DIAGRAMS: dict[str, Callable[[], Sketch]] = {
     "shared pages": _shared_pages,
     "copy-on-write": _copy_on_write,
     "forked pool": _forked_pool,
     "chain of references": _chain_of_references,
     "mapped file": _mapped_file,
+    "orphaned worker": _orphaned_worker,
 }

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+from labkit.diagnosis.allocator import cache_notes
 from labkit.diagnosis.breakdown import breakdown
 from labkit.diagnosis.causes import (
     accumulated_hooks,
@@ -48,7 +49,7 @@ def diagnose(trace: Trace) -> Report:
         forecast=_overall_forecast(trace) if trace.watched_from_outside else None,
         hang=trace.hang,
         error=trace.error,
-        notes=trace.notes,
+        notes=(*trace.notes, *cache_notes(trace)),
     )
 
 

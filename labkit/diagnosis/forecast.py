@@ -4,18 +4,18 @@ import collections
 import dataclasses
 
 from labkit.diagnosis.series import Rise
-from labkit.holdings import Census
+from labkit.holdings import DeviceLevel
 from labkit.report import Finding, Forecast
 from labkit.trace import Trace
 
 
 def memory_forecast(
-    trace: Trace, rise: Rise, growth: float, device: Census | None = None, ceiling: float | None = None
+    trace: Trace, rise: Rise, growth: float, device: DeviceLevel | None = None, ceiling: float | None = None
 ) -> Forecast | None:
     """`growth` is what `rise` came to in bytes, and `ceiling` the most that it can come to."""
     bound = None if ceiling is None else round(ceiling)
-    if device and device.device_limit:
-        resource, limit, spare = "device", device.device_limit, device.device_limit - device.device
+    if device:
+        resource, limit, spare = device.name, device.limit, device.limit - device.allocated
     elif trace.room:
         seconds = rise.moments[rise.peak].seconds
         used = min(trace.samples, key=lambda sample: abs(sample.seconds - seconds)).memory

@@ -9,7 +9,7 @@ from typing import Any
 from labkit.diagnosis import edits
 from labkit.diagnosis.series import Rise, find_rise
 from labkit.frame import Frame
-from labkit.holdings import FIGURES, Census, Holding
+from labkit.holdings import FIGURES, Census, DeviceLevel, Holding
 from labkit.trace import Trace
 from labkit.units import MB
 
@@ -30,6 +30,7 @@ class Leak:
     place: Frame | None
     place_was_seen: bool
     evaluating: bool
+    device: DeviceLevel | None  # the one that it fills, if it is mostly on one
 
     @property
     def ceiling(self) -> float | None:
@@ -92,7 +93,8 @@ def find_leaks(trace: Trace, censuses: Sequence[Census]) -> Iterator[Leak]:
         gained = dataclasses.replace(gained, length=(after.length or 0) - (before.length or 0))
         during = censuses[rise.first : rise.peak + 1]
         evaluating = all(census.evaluating for census in during)
-        leak = Leak(after, gained, rise, censuses[rise.peak], *latest_place(track), evaluating)
+        device = during[-1].fastest_filling(during[0]) if gained.on_device > gained.total / 2 else None
+        leak = Leak(after, gained, rise, censuses[rise.peak], *latest_place(track), evaluating, device)
         if _is_fault(trace, leak) and _is_borne_out(leak, censuses):
             yield leak
 
@@ -117,7 +119,7 @@ def _is_fault(trace: Trace, leak: Leak) -> bool:
     if role in ("garbage", "optimizer") or gained.processes >= 2:
         return False  # bounded, or another detector's
     if leak.ceiling is not None:
-        room = leak.census.device_limit if gained.on_device else trace.room and trace.room.reachable
+        room = leak.device.limit if leak.device else trace.room and trace.room.reachable
         return rise.is_leak and (trace.ran_out or leak.ceiling > (room or leak.ceiling))
     if leak.is_one_buffer and rise.rises < _LEAST_REBUILDS:
         # Either concatenated to, or replaced by the next phase's larger input.

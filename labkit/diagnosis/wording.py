@@ -31,12 +31,17 @@ def pace(rise: Rise, growth: float) -> str:
 def leak_finding(trace: Trace, leak: Leak, cause: Cause, claim: str, **fields: Any) -> Finding:
     """`claim` finishes the sentence that begins with the holder's name."""
     growth, rise = leak.gained.total, leak.rise
-    on_device = leak.gained.on_device > growth / 2
-    where = "Each worker" if leak.census.worker is not None else "Device memory" if on_device else "Memory"
+    where = (
+        "Each worker"
+        if leak.census.worker is not None
+        else f"Memory on {leak.device.name}"
+        if leak.device
+        else "Memory"
+    )
     owner = f" in `{leak.holding.function}`" if leak.holding.function else ""
     forecast = None
     if rise.is_leak and growth:
-        forecast = memory_forecast(trace, rise, growth, leak.census if on_device else None, leak.ceiling)
+        forecast = memory_forecast(trace, rise, growth, leak.device, leak.ceiling)
     common: Fields = {
         "title": f"{where} grows by {pace(rise, growth)}: `{leak.holding.name}`{owner} {claim}.",
         "holder": leak.holding.name,

@@ -21,8 +21,13 @@ def read_devices() -> list[DeviceSample]:
     if torch.cuda.is_initialized():
         # The current device is per thread, so each is asked for by its index.
         for index in range(torch.cuda.device_count()):
-            if reserved := torch.cuda.memory_reserved(index):
-                devices.append(DeviceSample(f"cuda:{index}", torch.cuda.memory_allocated(index), reserved))
+            statistics = torch.cuda.memory_stats_as_nested_dict(index)  # one call, and no flattening
+            allocated, reserved = (
+                statistics[f"{name}_bytes"]["all"]["current"] for name in ("allocated", "reserved")
+            )
+            if reserved:
+                uuid = str(getattr(torch.cuda.get_device_properties(index), "uuid", ""))
+                devices.append(DeviceSample(f"cuda:{index}", allocated, reserved, uuid=uuid))
     if _may_use_mps(torch) and (allocated := torch.mps.current_allocated_memory()):
         devices.append(DeviceSample("mps", allocated, torch.mps.driver_allocated_memory()))
     return devices

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from labkit.codec import decode
 from labkit.recording.censuses import Censuses
+from labkit.recording.driver import DriverFigures
 from labkit.recording.hangs import HangWatch
 from labkit.recording.links import Link, Listener
 from labkit.recording.sampler import Sampler
@@ -24,6 +25,7 @@ _NO_PSS = "This system has no PSS, so pages that processes share are not counted
 class Settings:
     label: str = ""
     max_memory: int | None = None
+    max_device_memory: int | None = None  # allocated, on any one device
     hang_after: float = 60.0
     stop_on_hang: bool = False
     time_limit: float | None = None
@@ -50,6 +52,7 @@ class Recorder:
         self._counts = (0,) * len(STEP_UNITS)
         self._timeline = Timeline()
         self._devices: tuple[DeviceSample, ...] = ()
+        self._driver = DriverFigures()
         self._hang: Hang | None = None
         self._censuses = Censuses(settings.census_interval, settings.census_duty)
         self._room: Room | None = None
@@ -150,7 +153,9 @@ class Recorder:
             self._room = Room(limit.total, limit.source, min(memory + limit.available, limit.total))
         self._timeline.append(Sample(seconds, self._counts, memory, processes, self._devices))
         self._drop_links_except({process.pid for process in processes} | {link.pid for link in new_links})
-        if self.settings.max_memory and memory > self.settings.max_memory:
+        fullest_device = max((device.allocated for device in self._devices), default=0)
+        levels = (memory, self.settings.max_memory), (fullest_device, self.settings.max_device_memory)
+        if any(budget and level > budget for level, budget in levels):
             self._take_last_census(patience=0.2)
             self._pass_limit("over-budget")
         elif self.settings.time_limit and seconds > self.settings.time_limit:
@@ -194,7 +199,7 @@ class Recorder:
     def _read_devices(self) -> None:
         root = self._links.get(self._pid)
         if root and (answer := root.ask("devices", timeout=0.2)) is not None:
-            self._devices = decode(tuple[DeviceSample, ...], answer)
+            self._devices = self._driver.add_to(decode(tuple[DeviceSample, ...], answer), self._pid)
 
     def _pass_limit(self, outcome: Outcome) -> None:
         self.breach = self.breach or outcome

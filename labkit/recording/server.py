@@ -26,6 +26,8 @@ def serve(channel: Channel) -> None:
     kernel = os.getppid()
     adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    # If an import asks whether CUDA is available, the usual way of finding out breaks it in every fork.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if sys.platform == "linux":  # macOS's frameworks do not survive a fork
         for name in _PRELOADED:
             with contextlib.suppress(Exception):  # the trial's own import will report it

@@ -10,10 +10,15 @@ _PATIENCE_SECONDS = 15
 _MOST_FRAMES = 8
 
 
+def find_py_spy() -> str | None:
+    return shutil.which(
+        "py-spy", path=os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    )
+
+
 def native_stack(pid: int) -> tuple[str, ...]:
     """The main thread's frames below its last Python one, innermost first; empty if they cannot be had."""
-    search = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
-    program = shutil.which("py-spy", path=search)
+    program = find_py_spy()
     if program is None:
         return ()
     command = [program, "dump", "--native", "--json", "--pid", str(pid)]

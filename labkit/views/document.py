@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -50,6 +50,12 @@ class Code:
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+    @classmethod
+    def of_filled(cls, columns: Mapping[str, Sequence[str]]) -> "Table":
+        """Without the columns that are blank throughout."""
+        filled = {name: cells for name, cells in columns.items() if any(cells)}
+        return cls(list(filled), list(zip(*filled.values(), strict=True)))
 
     def as_text(self, width: int) -> str:
         rows = [self.header, *self.rows]

@@ -7,7 +7,7 @@ from labkit.units import format_duration, format_size, plural
 from labkit.views.document import Block, Callout, Code, Labelled, Paragraph, Table
 from labkit.views.hangs import describe_stacks
 
-_LIMITS = {"host": "of this machine", "cgroup": "limit of its cgroup", "device": "of the device"}
+_LIMITS = {"host": "of this machine", "cgroup": "limit of its cgroup"}
 _REMEDIES = {
     "parameters": "a smaller model, or `bfloat16`",
     "gradients": "freeze layers",
@@ -66,7 +66,7 @@ def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool 
 
 def describe_forecast(forecast: Forecast, unit: str) -> str:
     ceiling = f"The growth levels off at about {format_size(forecast.ceiling)}" if forecast.ceiling else ""
-    limit = f"the {format_size(forecast.limit)} {_LIMITS.get(forecast.resource)}"
+    limit = f"the {format_size(forecast.limit)} {_LIMITS.get(forecast.resource, f'of {forecast.resource}')}"
     if forecast.seconds is None:
         return ceiling + (f", within {limit}." if forecast.limit else ".")
     when = format_duration(forecast.seconds)

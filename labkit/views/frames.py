@@ -25,6 +25,7 @@ def sample_frame(trace: Trace) -> pandas.DataFrame:
         for device in sample.devices:
             row[f"{device.name}_allocated_mb"] = device.allocated / MB
             row[f"{device.name}_reserved_mb"] = device.reserved / MB
+            row[f"{device.name}_driver_mb"] = _megabytes(device.driver)
         rows.append(row)
     return pandas.DataFrame(rows, columns=None if rows else ["seconds", "step", "memory_mb", "workers"])
 

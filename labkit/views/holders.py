@@ -23,12 +23,11 @@ def describe_holders(holders: Sequence[Holder]) -> list[Block]:
         "on a device": [_size(row.on_device) for row in shown],
         "to release it": [row.release for row in shown],
     }
-    filled = {name: cells for name, cells in columns.items() if any(cells)}
     total = f"Variables hold {format_size(sum(row.total for row in holders))} of tensors and arrays"
     if hidden:
         rest = format_size(sum(row.total for row in hidden))
         total += f", {rest} of it in {plural(len(hidden), 'smaller holder')}"
-    return [Table(list(filled), list(zip(*filled.values(), strict=True))), Paragraph(f"{total}.")]
+    return [Table.of_filled(columns), Paragraph(f"{total}.")]
 
 
 def _size(size: int) -> str:

@@ -16,6 +16,11 @@ from labkit.views.style import FONT_SIZE, INK, MUTED, line_styles, style_axes
 Points = list[tuple[float, float]]
 Panel = Callable[[Axes, Sequence[Trace], bool], None]
 
+_DEVICE_LOOKS: dict[str, dict[str, Any]] = {
+    "allocated": {},
+    "reserved": {"linewidth": 1.2, "alpha": 0.6},
+    "driver": {"linewidth": 1.2, "alpha": 0.6, "linestyle": ":"},
+}
 _AXIS_NAMES = {"batch": "batches", "second": "seconds"}
 
 
@@ -99,11 +104,13 @@ def _draw_devices(axes: Axes, traces: Sequence[Trace], by_steps: bool) -> None:
             for device in sample.devices:
                 lines[device.name, "allocated"].append((x, device.allocated / MB))
                 lines[device.name, "reserved"].append((x, device.reserved / MB))
-                highest = max(highest, device.reserved / MB)
+                if device.driver is not None:
+                    lines[device.name, "driver"].append((x, device.driver / MB))
+                highest = max(highest, device.reserved / MB, (device.driver or 0) / MB)
         for (name, figure), points in lines.items():
-            look = style if figure == "allocated" else style | {"linewidth": 1.2, "alpha": 0.6}
-            owner = trace.label if len(traces) > 1 else name
-            ends += _draw_line(axes, points, f"{owner}, {figure}", look)
+            is_alone = len({name for name, _ in lines}) == 1
+            owner = name if len(traces) == 1 else trace.label if is_alone else f"{trace.label}, {name}"
+            ends += _draw_line(axes, points, f"{owner}, {figure}", style | _DEVICE_LOOKS[figure])
     _finish(axes, ends, highest)
 
 

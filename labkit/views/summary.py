@@ -72,8 +72,7 @@ def _table(traces: Sequence[Trace]) -> Table:
         "device growth": [_size_or_blank(trace.device_growth) for trace in traces],
         "stuck at": [_stuck_at(trace.hang) for trace in traces],
     }
-    filled = {name: cells for name, cells in columns.items() if any(cells)}
-    return Table(list(filled), list(zip(*filled.values(), strict=True)))
+    return Table.of_filled(columns)
 
 
 def _size_or_blank(size: int | None) -> str:

@@ -147,4 +147,5 @@ assert (run.outcome, run.trace.steps) == ("finished", 300)
 # | [03 · Graph-retained features](03_graph_retained_features.ipynb) | You keep a few kilobytes a step, and lose megabytes. |
 # | [04 · Appended GPU tensors](04_appended_gpu_tensors.ipynb) | Evaluation runs out of memory part of the way through. |
 # | [05 · A corpus larger than RAM](05_corpus_larger_than_ram.ipynb) | A few hundred megabytes on disk become gigabytes in memory. |
+# | [06 · Leftover processes](06_leftover_processes.ipynb) | The job is dead, and its memory is still taken. |
 # | [07 · Diagnose your own](07_diagnose_your_own.ipynb) | Your own loop grows or hangs, and you do not know why. |

@@ -113,7 +113,7 @@ sizes = pd.DataFrame({"bytes a record": stages}) // len(loaded)
 sizes["× the stage before"] = sizes["bytes a record"] / sizes["bytes a record"].shift()
 sizes["× the files"] = sizes["bytes a record"] / sizes["bytes a record"].iloc[0]
 sizes["GB for 2 million (forecast)"] = sizes["bytes a record"] * 2e6 / 1e9
-sizes.round(1).fillna("")
+sizes.round(1).map("{:,.4g}".format).replace("nan", "")
 
 # %%
 _, compression, overhead = sizes["× the stage before"]
@@ -243,11 +243,12 @@ fixes = labkit.compare(
 # %%
 for label in ("fixed: HDF5", "fixed: RecordStore"):
     assert fixes[label].value == COUNT, f"{label} should deliver every record"
-    assert fixes[label].trace.growth < broken.trace.growth / 4, f"{label} should stay flat"
+    assert fixes[label].trace.growth < broken.trace.growth / 4, f"{label} should need little"
 assert store[1234] == hdf5[1234] == on_demand[1234]
 
 # %% [markdown]
-# Both get through a whole shuffled epoch with flat memory. They cost disk space, and a little time at each read.
+# Both get through a whole shuffled epoch in a small part of the memory; the steps in HDF5's line are its
+# own cache filling. They cost disk space, and a little time at each read.
 # `compress=True` wins most of the space back, and still allows any order.
 
 # %%

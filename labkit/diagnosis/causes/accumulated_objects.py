@@ -12,10 +12,13 @@ def explain(trace: Trace, leak: Leak) -> Finding:
     holding = leak.holding
     entries = f"{holding.length:,} entries, made of " if holding.length else ""
     fix, edit = "Drop entries once they are used, keep a running total, or write them to a file.", None
+    is_loading = not trace.steps and trace.ran_out and not holding.in_library
     if holding.role == "cache":
         fix, edit = "Bound the cache.", BOUNDED_CACHE
     elif holding.name.startswith("matplotlib._pylab_helpers"):
         fix, edit = "pyplot keeps every figure until it is closed. Close each after use.", "plt.close(fig)"
+    elif is_loading:
+        fix = "If this is the data, leave it on disk: use `labkit pack` and `labkit.RecordStore`."
     elif holding.in_library:
         fix = "A library keeps these. Look for the call that closes, clears or resets what this line makes."
     objects = plural(holding.object_count, "object")
@@ -27,4 +30,5 @@ def explain(trace: Trace, leak: Leak) -> Finding:
         evidence=f"It holds {entries}{objects}, {format_size(holding.total)} in all.",
         fix=fix,
         edit=edit,
+        lesson="05_corpus_larger_than_ram" if is_loading else "07_diagnose_your_own",
     )

@@ -34,7 +34,9 @@ def detect(trace: Trace, censuses: Sequence[Census]) -> Finding | None:
         "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`: each shape "
         "is cached. If `MALLOC_MMAP_THRESHOLD_=65536` cures it, the heap is fragmenting. Otherwise suspect "
         "a C extension, and find it with `memray run --native`.",
-        forecast=memory_forecast(trace, rise, rise.amount, peak if on_device else None),
+        forecast=memory_forecast(
+            trace, rise, rise.amount, peak.fastest_filling(first) if on_device else None
+        ),
         doubt="A native leak, a library's cache and fragmentation look alike from here.",
         **rated(rise, rise.amount),
     )

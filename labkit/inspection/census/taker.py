@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from labkit.frame import Frame
-from labkit.holdings import Census
+from labkit.holdings import Census, DeviceLevel
 from labkit.inspection.census import gauges, records
 from labkit.inspection.census.garbage import Cycle, commonest_cycle, survey_youngest
 from labkit.inspection.census.graphs import GraphScale
@@ -78,8 +78,7 @@ class CensusTaker:
                 resident=resident,
                 mapped=mapped,
                 allocated=allocated,
-                device=device,
-                device_limit=sum(gauges.device_limit(device.name) for device in devices) or None,
+                devices=tuple(DeviceLevel(d.name, d.allocated, gauges.device_limit(d.name)) for d in devices),
                 spare_descriptors=gauges.spare_descriptors(),
                 evaluating=records.is_evaluating(tree.nodes),
                 pause=round(time.monotonic() - started, 4),

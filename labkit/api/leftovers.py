@@ -1,0 +1,78 @@
+"""Which processes hold memory, and which of them nobody needs."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from labkit.system.ending import Ending, end_leftovers
+from labkit.system.holding import HoldingProcess, find_holding
+from labkit.views.document import to_text
+from labkit.views.leftovers import KillButton, describe_ended, describe_holding, question
+from labkit.views.notebook import in_notebook, show_blocks
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Leftovers:
+    """The rows that `leftovers` found, each with a `pid`, a `verdict` and a `reason`."""
+
+    def __init__(self, rows: list[HoldingProcess], notes: list[str]) -> None:
+        self._rows, self.notes = rows, notes
+        self._buttons: list[KillButton] = []
+
+    def kill(self, confirm: bool = True) -> Ending:
+        """End the rows whose verdict is `leftover`, with SIGTERM and then SIGKILL. It asks first."""
+        if not self._has_leftovers or (confirm and not _is_agreed(question(self._rows))):
+            show_blocks(describe_ended(Ending()))
+            return Ending()
+        ending = self._end()
+        show_blocks(describe_ended(ending))
+        return ending
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row a process. Sizes are bytes."""
+        import pandas
+
+        columns = [field.name for field in dataclasses.fields(HoldingProcess)]
+        return pandas.DataFrame(list(map(dataclasses.astuple, self._rows)), columns=columns)
+
+    @property
+    def _has_leftovers(self) -> bool:
+        return any(row.verdict == "leftover" for row in self._rows)
+
+    def _end(self, by_button: bool = False) -> Ending:
+        ending = end_leftovers(self._rows)
+        while self._buttons:
+            self._buttons.pop().replace_with(describe_ended(ending) if by_button else [])
+        return ending
+
+    def __iter__(self) -> Iterator[HoldingProcess]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return to_text(describe_holding(self._rows, self.notes))
+
+    def _ipython_display_(self) -> None:
+        show_blocks(describe_holding(self._rows, self.notes))
+        if self._has_leftovers and in_notebook():
+            self._buttons.append(KillButton(question(self._rows), lambda: self._end(by_button=True)))
+
+
+def leftovers(pids: Iterable[int] | None = None) -> Leftovers:
+    """The processes that hold a GPU or have PyTorch loaded, each with a verdict. It only looks.
+
+    With `pids`, only those are listed, and so only those can be ended.
+    """
+    return Leftovers(*find_holding(None if pids is None else set(pids)))
+
+
+def _is_agreed(prompt: str) -> bool:
+    try:
+        return input(f"{prompt} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        print()
+        return False

@@ -1,0 +1,21 @@
+"""Tell a device allocator's cache from a leak."""
+
+from labkit.trace import Trace
+from labkit.units import MB, format_size
+
+_WORTH_A_NOTE = 256 * MB
+
+
+def cache_notes(trace: Trace) -> list[str]:
+    """For each device on which much is reserved that tensors were never seen to use."""
+    readings = [device for sample in trace.samples for device in sample.devices]
+    notes = []
+    for name in dict.fromkeys(device.name for device in readings):
+        own = [device for device in readings if device.name == name]
+        allocated, reserved = max(device.allocated for device in own), max(device.reserved for device in own)
+        if reserved - allocated >= max(_WORTH_A_NOTE, allocated / 4):
+            notes.append(
+                f"On {name}, PyTorch reserved {format_size(reserved)}, and tensors were seen to use at most "
+                f"{format_size(allocated)}. The rest is its allocator's cache, which is no leak."
+            )
+    return notes

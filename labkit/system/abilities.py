@@ -1,0 +1,115 @@
+"""What this machine can reproduce and measure."""
+
+import multiprocessing
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+
+from labkit.system.limits import memory_limit
+from labkit.system.memory import read_memory
+from labkit.system.native import find_py_spy, native_stack
+from labkit.system.nvml import read_gpus
+from labkit.units import GB, format_size
+
+_ASK_TORCH = (
+    "import torch; print(torch.__version__, torch.cuda.device_count(), torch.backends.mps.is_available())"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Ability:
+    name: str
+    found: str
+    gap: str = ""  # what is lost, and what to do
+
+
+def abilities() -> list[Ability]:
+    return [_start_method(), _pss(), _memory(), _shared_memory(), _opencv(), _ptrace(), _gpu()]
+
+
+def _start_method() -> Ability:
+    default, *_ = methods = multiprocessing.get_all_start_methods()
+    if "fork" not in methods:
+        return Ability("start method", default, "Nothing can be recorded without fork. Use WSL 2.")
+    gap = (
+        ""
+        if default == "fork"
+        else "The lessons ask for fork by name. Your own workers each get a full copy."
+    )
+    return Ability("start method", default, gap)
+
+
+def _pss() -> Ability:
+    reading = read_memory(os.getpid())
+    if reading and reading.memory.pss is not None:
+        return Ability("PSS", "measured")
+    return Ability(
+        "PSS", "not reported", "Shared pages are not counted exactly. For lesson 01, use Linux 4.14 or later."
+    )
+
+
+def _memory() -> Ability:
+    limit = memory_limit()
+    gap = (
+        "" if limit.available >= 2 * GB else "A lesson needs up to 2 GB. Close programs, or raise the limit."
+    )
+    return Ability(
+        "memory limit",
+        f"{format_size(limit.total)} ({limit.source}), {format_size(limit.available)} free",
+        gap,
+    )
+
+
+def _shared_memory() -> Ability:
+    if not os.path.isdir("/dev/shm"):
+        return Ability("/dev/shm", "none")
+    free = shutil.disk_usage("/dev/shm").free
+    gap = "" if free >= GB / 2 else "Workers' batches can end in a bus error. In Docker, pass --shm-size=2g."
+    return Ability("/dev/shm", f"{format_size(free)} free", gap)
+
+
+def _opencv() -> Ability:
+    remedy = "Lesson 02 cannot hang. Install opencv-python-headless with pip."
+    try:
+        import cv2
+    except ImportError:
+        return Ability("OpenCV's threading", "OpenCV is missing", remedy)
+    match = re.search(r"Parallel framework:\s*(.*)", cv2.getBuildInformation())
+    framework = match[1].strip() if match else "none"
+    return Ability("OpenCV's threading", framework, "" if framework == "pthreads" else remedy)
+
+
+def _ptrace() -> Ability:
+    lost = "A hang gets its Python stack, but no native frames."
+    if find_py_spy() is None:
+        return Ability("ptrace", "py-spy is missing", f"{lost} Install py-spy with pip.")
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-uc", "print(); input()"], stdin=pipe, stdout=pipe) as child:
+        assert child.stdout
+        child.stdout.readline()
+        may_attach = bool(native_stack(child.pid))
+        child.communicate(b"\n")
+    if may_attach:
+        return Ability("ptrace", "py-spy may attach")
+    remedy = "In Docker, pass --cap-add=SYS_PTRACE; elsewhere, see kernel.yama.ptrace_scope."
+    return Ability("ptrace", "py-spy cannot attach", f"{lost} {remedy}")
+
+
+def _gpu() -> Ability:
+    answer = subprocess.run([sys.executable, "-c", _ASK_TORCH], capture_output=True, text=True)
+    if answer.returncode:
+        return Ability("GPU", "PyTorch does not load", "No lesson runs. Install torch with pip.")
+    version, count, has_mps = answer.stdout.split()[-3:]
+    names = ", ".join(f"{gpu.name} ({format_size(gpu.total)})" for gpu in read_gpus())
+    if int(count) or has_mps == "True":
+        return Ability("GPU", names or ("MPS" if has_mps == "True" else f"{count} CUDA"))
+    if names:
+        return Ability(
+            "GPU",
+            names,
+            f"PyTorch {version} cannot use it. Install a CUDA build, and check CUDA_VISIBLE_DEVICES.",
+        )
+    return Ability("GPU", "none", "Lessons 03, 04 and 06 show the same failures in host memory.")

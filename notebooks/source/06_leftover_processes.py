@@ -1,0 +1,256 @@
+# %% [markdown]
+# # 06 · Leftover processes
+#
+# > I killed a run that was stuck. Now the same script runs out of memory as it starts. Nothing else is running,
+# > and `nvidia-smi` shows the memory as used, but lists only my desktop.
+#
+# **You will learn**
+#
+# - why a worker can outlive its trainer, and keep all of the trainer's memory
+# - to tell a leftover from a process that is in use, and to end only the first
+# - to keep it from happening again
+#
+# **Needs** Linux. About 25 minutes to read, a minute to run, and 1.5 GB of memory. No GPU; if there is one, the
+# hands-on part uses it. The lesson signals only processes that it has started.
+
+# %%
+import ctypes
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+import labkit
+from labkit import course
+
+fork = multiprocessing.get_context("fork")
+
+# %% [markdown]
+# ## The broken code
+#
+# The job has 400 MB of weights and one worker. Its data comes from a server that stops answering, so the worker
+# gets stuck in `__getitem__`. Then someone does what everyone does: `kill -9`.
+
+
+# %%
+class Remote(Dataset):
+    def __init__(self, stuck):
+        self.stuck = stuck
+
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        if self.stuck and index == 5:
+            signal.alarm(300)  # for the lesson's sake: whatever you do, it is gone in five minutes
+            self.stuck.set()
+            os.read(os.pipe()[0], 1)  # an answer that never comes
+        return index
+
+
+def job(stuck=None, init=None, device="cpu"):
+    torch.set_num_threads(1)
+    weights = [torch.ones(10_000_000, device=device) for _ in range(10)]
+    for _ in DataLoader(Remote(stuck), num_workers=1, worker_init_fn=init, multiprocessing_context=fork):
+        time.sleep(0.15)
+    return len(weights)
+
+
+def kill_a_stuck_job(**options):
+    stuck = fork.Event()
+    trainer = fork.Process(target=job, args=(stuck,), kwargs=options)
+    trainer.start()
+    assert stuck.wait(120), "the job did not get as far as its worker"
+    workers = [worker.pid for worker in psutil.Process(trainer.pid).children()]
+    time.sleep(1)
+    trainer.kill()
+    trainer.join()
+    return workers
+
+
+def kill_and_restart(clean_up=lambda workers: None, **options):
+    workers = kill_a_stuck_job(**options)
+    time.sleep(1.5)
+    clean_up(workers)
+    job()
+
+
+# %% [markdown]
+# **Predict.** The trial's budget of 850 MB plays the machine, and one job fits in it easily. The worker never
+# touches the weights. What does the plot do when the trainer is killed, about two seconds in?
+#
+# ## Run it
+
+# %%
+broken = labkit.trial(kill_and_restart, label="broken", view="time", max_memory="850MB")
+
+# %%
+assert broken.outcome == "over-budget", "the second job should not fit beside what the first has left"
+
+# %% [markdown]
+# Nothing. The trainer is dead, and its memory stays. The last rise is the second job, which does not fit.
+#
+# Turn one knob: start the second job on a clean machine.
+
+# %%
+knob = labkit.compare({"broken": broken, "one job alone": job}, view="time", max_memory="850MB")
+
+# %%
+assert knob["one job alone"].outcome == "finished", "by itself, the job should fit"
+
+# %% [markdown]
+# ## What happened
+#
+# A forked worker shares every page that its parent had, and inherits every open file, the GPU's included. Linux
+# frees a page, and the driver frees GPU memory, only when the *last* process lets go.
+#
+# A worker does check whether its parent is alive, but only between batches. One that is stuck never gets there.
+
+# %%
+course.diagram("orphaned worker")
+
+# %% [markdown]
+# ## The diagnosis
+#
+# Now leave a real orphan on this machine, outside any trial. It ends by itself after five minutes; if you take
+# longer, run this cell again.
+
+# %%
+device = "cuda" if course.pick_device() == "cuda" else "cpu"
+orphans = kill_a_stuck_job(device=device)
+print(f"The killed job had its weights on: {device}")
+
+# %% [markdown]
+# `labkit.leftovers()`, or `labkit leftovers` in a terminal, lists every process that holds a GPU or has PyTorch
+# loaded, with a verdict. Here we ask only about ours: the orphan, and this kernel.
+
+# %%
+found = labkit.leftovers(pids=[*orphans, os.getpid()])
+found
+
+# %%
+assert [process.verdict for process in found] == ["leftover", "in-use"]
+
+# %% [markdown]
+# | verdict | meaning | what to do |
+# | :-- | :-- | :-- |
+# | `leftover` | A DataLoader worker whose trainer is gone. | End it. |
+# | `suspended` | Stopped with Ctrl-Z, which frees nothing. | `fg`, and then Ctrl-C if you are done. |
+# | `idle` | Waiting, such as a kernel whose tab was closed. | Ask its owner. |
+# | `in-use` | Working, or part of something that is. A job under `nohup` is too, though its parent is gone. | Leave it. |
+# | `unknown` | It cannot be told from here, as in a container. | The reason says where to look. |
+#
+# ## The fix
+#
+# End the orphan, by its id. `kill()` touches only leftovers, and checks each again first. Without
+# `confirm=False` it asks, as the button under the table and `labkit leftovers --kill` do.
+
+# %%
+ending = found.kill(confirm=False)
+
+# %%
+assert not labkit.leftovers(pids=orphans), "the orphan should be gone"
+
+# %% [markdown]
+# Better still is to leave none. Linux can end a process when its parent dies, stuck or not. Here are both, on the
+# same axes as before.
+
+
+# %%
+def die_with_parent(worker_id):
+    PR_SET_PDEATHSIG = 1
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def end_leftovers(workers):
+    labkit.leftovers(pids=workers).kill(confirm=False)
+
+
+fixes = labkit.compare(
+    {
+        "broken": broken,
+        "fixed: end the orphan": lambda: kill_and_restart(end_leftovers),
+        "fixed: die with parent": lambda: kill_and_restart(init=die_with_parent),
+    },
+    view="time",
+    max_memory="850MB",
+)
+
+# %%
+for label in ("fixed: end the orphan", "fixed: die with parent"):
+    assert fixes[label].outcome == "finished", f"{label} should make room for the second job"
+
+# %% [markdown]
+# In both, the memory comes back and the second job fits. One catch: to Linux, the parent is the *thread* that
+# started the worker, so iterate over the loader in a thread that lasts.
+#
+# Without changing any code, signal the job's whole process group: `kill -- -PGID`, with the number from
+# `ps -o pgid= PID`. And give network reads a timeout, so that workers do not get stuck.
+#
+# ## Fixes that do not work
+#
+# **Killing what `nvidia-smi` lists.** This is a sketch of its process table on a desktop, with the figures left
+# out.
+#
+# ```text
+# GPU   PID   Type   Process name                 GPU Memory
+#   0   ...      G   /usr/lib/xorg/Xorg                  ...
+#   0   ...      G   /usr/bin/gnome-shell                ...
+#   0   ...      G   firefox                             ...
+# ```
+#
+# **Predict.** Which of these should you kill?
+#
+# None. Type `G` is graphics: the first two are your desktop, and killing either logs you out. Training shows as
+# `C`, for compute. If the used memory at the top of the listing is far more than the rows add up to, the holder
+# is not listed, because an orphan only inherited the GPU's files. `fuser -v /dev/nvidia*` shows who has them open.
+
+# %%
+if shutil.which("nvidia-smi"):
+    print(subprocess.run(["nvidia-smi"], capture_output=True, text=True).stdout)
+else:
+    print("This machine has no nvidia-smi, so there is no real listing to show.")
+
+# %% [markdown]
+# **`pkill python`** does end the orphan, and with it this kernel and every other job of yours.
+#
+# **`gc.collect()` and `torch.cuda.empty_cache()`** act only on the process that calls them.
+#
+# ## The same bug in disguise
+#
+# After an out-of-memory error in a notebook, even a smaller batch fails. No process is left over, but an
+# *exception* is. Its traceback keeps every call that failed, with all of their variables.
+
+
+# %%
+def step():
+    activations = torch.ones(50_000_000)
+    return activations, torch.empty(2**50)  # more than any machine has
+
+
+try:
+    step()
+except RuntimeError as error:
+    last_error = error  # IPython does this for you whenever a cell fails
+labkit.holders()
+
+# %%
+assert [holder.name for holder in labkit.holders() if holder.total >= 200e6] == ["last_error"]
+del last_error
+assert not [holder for holder in labkit.holders() if holder.total >= 200e6]
+
+# %% [markdown]
+# When IPython has it, the row is called `sys.last_traceback`, and `labkit.holders().clear_traceback()` frees it.
+# For the same reason, retry with a smaller batch *after* the `except` block, not inside it.
+#
+# ## Remember
+#
+# 1. Memory comes back when the last process lets go of it. A stuck worker outlives `kill -9` of its trainer.
+# 2. `nvidia-smi` may not list the holder, and most of what it does list is in use. Get a verdict first.
+# 3. End processes by their id, or the job by its group. Never by name.
