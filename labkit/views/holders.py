@@ -12,7 +12,8 @@ _MOST_ROWS = 15
 def describe_holders(holders: Sequence[Holder]) -> list[Block]:
     if not holders:
         return [Paragraph("No variable holds a tensor or an array.")]
-    shown, hidden = holders[:_MOST_ROWS], holders[_MOST_ROWS:]
+    shown = [row for row in holders[:_MOST_ROWS] if row.total >= holders[0].total / 1000]
+    hidden = holders[len(shown) :]
     columns = {
         "holder": [f"`{row.name}`" + (f" in `{row.function}`" if row.function else "") for row in shown],
         "total": [("about " if row.estimated else "") + format_size(row.total) for row in shown],

@@ -83,7 +83,7 @@ def kill_and_restart(clean_up=lambda workers: None, **options):
 
 # %% [markdown]
 # **Predict.** The trial's budget of 850 MB plays the machine, and one job fits in it easily. The worker never
-# touches the weights. What does the plot do when the trainer is killed, about two seconds in?
+# touches the weights. What does the plot do when the trainer is killed?
 #
 # ## Run it
 
@@ -94,7 +94,9 @@ broken = labkit.trial(kill_and_restart, label="broken", view="time", max_memory=
 assert broken.outcome == "over-budget", "the second job should not fit beside what the first has left"
 
 # %% [markdown]
-# Nothing. The trainer is dead, and its memory stays. The last rise is the second job, which does not fit.
+# Next to nothing. The trainer is dead, and its memory stays. The lower plot shows the moment of the kill, and who
+# has the memory now: all that the two shared has become the worker's own. The last rise is the second job, which
+# does not fit.
 #
 # Turn one knob: start the second job on a clean machine.
 
@@ -158,6 +160,8 @@ ending = found.kill(confirm=False)
 assert not labkit.leftovers(pids=orphans), "the orphan should be gone"
 
 # %% [markdown]
+# The two figures differ, since the orphan shared some pages with this kernel, and other programs come and go.
+#
 # Better still is to leave none. Linux can end a process when its parent dies, stuck or not. Here are both, on the
 # same axes as before.
 
