@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import math
 import os
+import signal
 import sys
 import time
 
@@ -40,6 +41,7 @@ def execute(options: argparse.Namespace) -> int:
     check_seconds("--duration", options.duration)
     check_outputs(options)
     process = _find(options.pid)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # end with a report, as on Ctrl-C
     settings = Settings(label=f"process {options.pid}", interval=0.25, from_outside=True)
     with contextlib.closing(Recorder(settings)) as recorder:
         recorder.note(_BLIND_SPOTS)

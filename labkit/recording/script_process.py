@@ -25,7 +25,7 @@ class ScriptProcess:
             [sys.executable, *arguments],
             env=_environment(recorder.address),
             close_fds=False,  # the shell may have opened some for the job
-            preexec_fn=die_with_parent,
+            preexec_fn=self._prepare_job,
         )
         recorder.start(self._job.pid, on_breach=self._stop)
 
@@ -65,6 +65,10 @@ class ScriptProcess:
         if code > 0 and ending.get("outcome") == "out-of-memory":
             outcome = "out-of-memory"
         return self._recorder.trace(outcome, ending.get("error") or describe_exit(code) if code else None)
+
+    def _prepare_job(self) -> None:
+        die_with_parent()
+        self._signals.ignore_as_before()
 
     def _stop(self) -> None:
         below = descendants(self._job.pid)

@@ -17,13 +17,18 @@ class SignalRelay:
 
     def __init__(self) -> None:
         self._received: collections.deque[int] = collections.deque()
-        self._previous: dict[int, Any] = {}
+        numbers = [getattr(signal, name) for name in _PASSED_ON]
+        self._previous: dict[int, Any] = {
+            number: signal.signal(number, lambda number, _: self._received.append(number))
+            for number in numbers
+        }
         self._bystander = _start_bystander()
-        for number in (getattr(signal, name) for name in _PASSED_ON):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the job inherits
-                self._previous[number] = signal.signal(
-                    number, lambda number, _: self._received.append(number)
-                )
+
+    def ignore_as_before(self) -> None:
+        """For the job, which inherits what nohup or a shell has set aside, and may still handle it."""
+        for number, handler in self._previous.items():
+            if handler == signal.SIG_IGN:
+                signal.signal(number, handler)
 
     def pass_on(self, job: "subprocess.Popen[bytes]") -> None:
         while self._received:

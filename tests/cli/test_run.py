@@ -60,7 +60,8 @@ def test_signal_reaches_the_job_once(shell, send, number):
         f"import signal, time\ngot = []\nsignal.signal({int(number)}, lambda *_: got.append(1))\n"
         "print(flush=True)\nwhile not got: time.sleep(0.01)\ntime.sleep(0.7)\nprint(len(got))"
     )
-    job = shell.start("run", "train.py")
+    # As in the background of a script, SIGINT starts out ignored.
+    job = shell.start("run", "train.py", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
     job.stdout.readline()
     send(job.pid, number)
     assert (job.stdout.readline(), job.wait(60)) == ("1\n", 0)

@@ -27,7 +27,7 @@ def test_shows_workers_threads_a_forecast_and_its_blind_spots(shell):
     watcher = shell.start("watch", job.pid, "--save", "run.json")
     path = shell.folder / "run.json"
     wait_until(lambda: path.exists() and labkit.load(path).report.forecast)
-    watcher.send_signal(2)
+    watcher.terminate()
     shown = watcher.communicate(timeout=60)[0]
     assert all(text in shown for text in ("worker 1", "all threads", "At this rate", "cannot see variables"))
     assert (watcher.returncode, job.poll()) == (0, None)
