@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from labkit.api.explore import explore as explore
     from labkit.api.holders import holders as holders
     from labkit.api.leftovers import leftovers as leftovers
     from labkit.api.magics import load_ipython_extension as load_ipython_extension
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that a job which needs only a Dataset pays for nothing else.
 _HOMES = {
     "compare": "api.trial",
+    "explore": "api.explore",
     "holders": "api.holders",
     "load_ipython_extension": "api.magics",
     "leftovers": "api.leftovers",

@@ -46,6 +46,8 @@ def normalize(notebook: NotebookNode) -> NotebookNode:
         cell.metadata = {key: cell.metadata[key] for key in AUTHORED_CELL_METADATA if cell.metadata.get(key)}
         if cell.cell_type == "code":
             cell.outputs = _join_streams(cell.outputs)
+            for output in cell.outputs:  # a panel's text stands in for it
+                output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     return notebook
 
 

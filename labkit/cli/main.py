@@ -14,6 +14,7 @@ _COMMANDS = {
     "report": "show saved runs again",
     "pack": "pack JSON files into a store that need not fit in memory",
     "leftovers": "find processes that hold memory and that nobody needs",
+    "lab": "copy the lessons to a folder and open JupyterLab",
     "check": "say what this machine can reproduce and measure",
 }
 _BAD_REQUEST = 2

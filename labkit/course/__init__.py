@@ -1,6 +1,7 @@
 """What the lessons import: generated data, diagrams and small measurements."""
 
 from labkit.course.batches import draw_batches
+from labkit.course.checks import check
 from labkit.course.corpus import write_corpus
 from labkit.course.devices import growth, limit_device, pick_device
 from labkit.course.diagrams import diagram
@@ -9,6 +10,7 @@ from labkit.course.photos import photo_paths, write_image_folder, write_photos
 from labkit.course.threads import wait_for_idle_threads
 
 __all__ = [
+    "check",
     "diagram",
     "draw_batches",
     "draw_graph",

@@ -1,5 +1,6 @@
 """Lay panels out and render them as a PNG."""
 
+import dataclasses
 import io
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from labkit.trace import Trace
 from labkit.views.memory_plot import Panel, has_common_steps, memory_panels, name_x_axis
 from labkit.views.progress_plot import draw_activity, draw_progress
-from labkit.views.style import WIDTH_PIXELS
+from labkit.views.style import EARLIER, WIDTH_PIXELS
 
 # In inches. A fixed layout is several times faster than a solved one, and does not jump about.
 _WIDTH, _LEFT, _RIGHT = 10.0, 0.95, 2.75
@@ -19,12 +20,18 @@ _TOP, _GAP, _BOTTOM = 0.45, 0.6, 0.65
 class Plotter:
     """Draws on one figure again and again. pyplot, and so the user's own figures, are not touched."""
 
-    def __init__(self, view: str = "auto") -> None:
+    def __init__(self, view: str = "auto", fades_earlier: bool = False) -> None:
+        self._fades_earlier = fades_earlier
         self._view = view
         self._figure = Figure(facecolor="white")
         FigureCanvasAgg(self._figure)
 
     def draw(self, traces: Sequence[Trace]) -> Figure:
+        if self._fades_earlier:
+            traces = [
+                *(dataclasses.replace(trace, label=EARLIER + trace.label) for trace in traces[:-1]),
+                *traces[-1:],
+            ]
         is_hang = self._view == "auto" and any(trace.hang for trace in traces)
         by_steps = False
         if self._view == "progress" or is_hang:

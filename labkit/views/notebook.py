@@ -50,8 +50,8 @@ def show_blocks(blocks: Sequence[Block]) -> None:
 class FramePacer:
     """Renders live frames as often as is cheap: drawing gets at most a fifth of one core."""
 
-    def __init__(self, view: str) -> None:
-        self.plotter = _plotter(view)
+    def __init__(self, view: str, fades_earlier: bool = False) -> None:
+        self.plotter = _plotter(view, fades_earlier)
         self._news = News()
         self._due_at = 0.0
 
@@ -108,10 +108,10 @@ class LiveView:
         show_blocks(summarize(traces, diagnosed))
 
 
-def _plotter(view: str) -> "Plotter":
+def _plotter(view: str, fades_earlier: bool = False) -> "Plotter":
     from labkit.views.figure import Plotter  # scripts that draw nothing are spared matplotlib
 
-    return Plotter(view)
+    return Plotter(view, fades_earlier)
 
 
 def _figure_output(png: bytes, traces: Sequence[Trace]) -> dict[str, Any]:

@@ -15,6 +15,8 @@ FAINT = "#E4E4E4"
 FONT_SIZE = 12
 WIDTH_PIXELS = 900
 
+EARLIER = "\u200b"  # invisible; a label that starts with it is drawn faintly
+
 _OTHERS = ("#333333", "#009E73", "#B8609A", "#B07A00", "#777777")
 _DASHES = ("-", (0, (5, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
 
@@ -22,6 +24,7 @@ _DASHES = ("-", (0, (5, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
 def line_styles(labels: Sequence[str]) -> list[dict[str, Any]]:
     """Labels that start with "broken" or "fixed" get those colours, and differ by their dashes."""
     families = {
+        EARLIER: itertools.cycle([("#A0A0A0", dash) for dash in _DASHES]),
         "broken": itertools.cycle([(BROKEN, dash) for dash in _DASHES]),
         "fixed": itertools.cycle([(FIXED, dash) for dash in _DASHES]),
         "": itertools.cycle([(colour, dash) for dash in _DASHES for colour in _OTHERS]),

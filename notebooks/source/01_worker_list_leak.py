@@ -346,6 +346,89 @@ assert with_list.worker_peak > shared.worker_peak + 5e6, "the list should cost e
 # If you write such a class yourself, **sort the class names**, as both of these do. The reported Dataset
 # numbered them in `os.listdir` order, so its training and validation folders could disagree on the labels.
 #
+# ## Your turn
+#
+# This job reads rows of captions with two workers. Make it take less memory, and keep the workers.
+#
+# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
+# results as they are.
+
+
+# %% tags=["exercise"]
+def weigh(rows):
+    return sum(len(row["caption"]) * row["label"] for row in rows)
+
+
+def total_weight(rows):
+    rows = list(rows)
+    loader = DataLoader(rows, 100, True, num_workers=2, collate_fn=weigh, multiprocessing_context="fork")
+    return sum(loader)
+
+
+course.check("captions", total_weight)
+
+# %% [markdown]
+# <details><summary>Hint</summary>
+#
+# Each row is a dict and a string, and a worker writes to both when it reads them.
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# ```python
+# rows = labkit.SharedList(rows)
+# ```
+#
+# It takes any item that pickles, and reads the generator without ever making the list.
+#
+# </details>
+#
+# ### Spot it
+#
+# The same bug, in other clothes. Where is it?
+#
+# ```python
+# self.annotations = json.load(open("instances_train.json"))["annotations"]
+# ...
+# box = torch.tensor(self.annotations[index]["bbox"])
+# ```
+#
+# <details><summary>Hint</summary>
+#
+# How many Python objects is one annotation?
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# Each annotation is a dict of lists of floats, and every one of those has a reference count. Wrap the list in
+# `labkit.SharedList`.
+#
+# </details>
+#
+# ## Explore
+#
+# Does the batch size matter? What does `spawn` do to the curve? Earlier runs stay as faint lines, and no setting can pass the budget.
+
+
+# %%
+def read_paths(workers=2, paths=200_000, start="fork", batch_size=250):
+    start = start if workers else None
+    for _ in DataLoader(Photos(paths), batch_size, True, num_workers=workers, multiprocessing_context=start):
+        pass
+
+
+labkit.explore(
+    read_paths,
+    workers=range(5),
+    paths=[50_000, 200_000, 500_000, 1_000_000],
+    start=["fork", "forkserver", "spawn"],
+    batch_size=[50, 250, 1000],
+    max_memory="1.5GB",
+)
+
+# %% [markdown]
 # ## Remember
 #
 # 1. In a forked worker, reading a Python object copies its page. RSS does not show that; USS and PSS do.

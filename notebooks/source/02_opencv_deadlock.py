@@ -300,6 +300,94 @@ pd.DataFrame(
 )
 
 # %% [markdown]
+# ## Your turn
+#
+# This job hangs before its first batch. Make it finish, and keep the preview and the workers.
+#
+# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
+# results as they are.
+
+
+# %% tags=["exercise"]
+def brightness(paths):
+    return sum(int(cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2GRAY).mean()) for path in paths)
+
+
+def total_brightness(paths):
+    cv2.setNumThreads(4)
+    brightness(paths[-1:])  # the preview
+    course.wait_for_idle_threads()
+    options = {"multiprocessing_context": "fork", "worker_init_fn": lambda _: cv2.setNumThreads(1)}
+    return sum(DataLoader(paths, 30, num_workers=2, collate_fn=brightness, **options))
+
+
+course.check("brightness", total_brightness)
+
+# %% [markdown]
+# <details><summary>Hint</summary>
+#
+# The table says on which line the worker is stuck. What does that call do to a pool that has no threads?
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# ```python
+# options = {"multiprocessing_context": "fork", "worker_init_fn": labkit.opencv_worker_init}
+# ```
+#
+# </details>
+#
+# ### Spot it
+#
+# The same bug, in other clothes. Where is it?
+#
+# ```python
+# threading.Thread(target=vocabulary.refresh).start()  # holds vocabulary.lock while it downloads
+# for batch in DataLoader(texts, num_workers=4):  # __getitem__ takes vocabulary.lock
+#     ...
+# ```
+#
+# <details><summary>Hint</summary>
+#
+# In what state is the lock at the moment of the fork, and who would release it?
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# The workers get a copy of the held lock, but not the thread that holds it. Join the thread first, or use
+# `forkserver`.
+#
+# </details>
+#
+# ## Explore
+#
+# Which combinations hang, and when? Earlier runs stay as faint lines, and no setting can pass the budget.
+
+
+# %%
+def train_with(parent_threads=4, worker_threads=2, start="fork", batches=50):
+    train(
+        lambda photos: preview(photos, parent_threads),
+        start,
+        lambda worker_id: cv2.setNumThreads(worker_threads),
+        batches,
+    )
+
+
+labkit.explore(
+    train_with,
+    parent_threads=range(5),
+    worker_threads=range(5),
+    start=["fork", "forkserver", "spawn"],
+    batches=[10, 50, 200],
+    view="progress",
+    hang_after=3,
+    max_memory="1.5GB",
+)
+
+# %% [markdown]
 # ## Remember
 #
 # 1. `fork` copies a library's memory but not its threads. What the parent did before the fork matters.

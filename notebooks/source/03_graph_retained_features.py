@@ -268,6 +268,86 @@ assert peaks[0] > peaks[1] + 120, "summing the losses should hold a whole group'
 # %% [markdown]
 # The weights come out the same, but the second version holds one small batch's graph at a time.
 #
+# ## Your turn
+#
+# This loop has no list. It trains a model, and keeps a running average of its projected outputs. Stop it growing.
+#
+# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
+# results as they are.
+
+
+# %% tags=["exercise"]
+def fit(model, projector, batches):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    prototype = torch.zeros(8)
+    for inputs in batches:
+        outputs = model(inputs)
+        optimizer.zero_grad()
+        nn.functional.mse_loss(outputs, inputs).backward()
+        optimizer.step()
+        prototype = 0.9 * prototype + 0.1 * projector(outputs).mean(0)
+    return prototype
+
+
+course.check("prototype", fit)
+
+# %% [markdown]
+# <details><summary>Hint</summary>
+#
+# Each `prototype` is computed from the one before. What does its `grad_fn` lead back to?
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# ```python
+# prototype = 0.9 * prototype + 0.1 * projector(outputs).mean(0).detach()
+# ```
+#
+# </details>
+#
+# ### Spot it
+#
+# The same bug, in other clothes. Where is it?
+#
+# ```python
+# for chunk in stream:
+#     prediction, self.hidden = self.rnn(chunk, self.hidden)
+#     publish(prediction.argmax().item())
+# ```
+#
+# <details><summary>Hint</summary>
+#
+# `self.hidden` is replaced at every step. But what was the new one computed from?
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# The state's graph reaches back to the first chunk. Run the loop under `torch.no_grad()`; in training, detach the
+# state between chunks.
+#
+# </details>
+#
+# ## Explore
+#
+# Which of these decide how fast it grows? Earlier runs stay as faint lines, and no setting can pass the budget.
+
+
+# %%
+def train_with(keep="as it is", width=1024):
+    ways = {"as it is": lambda tensor: tensor, "clone()": torch.clone, "detach()": torch.detach}
+    train(ways[keep], width)
+
+
+labkit.explore(
+    train_with,
+    keep=["as it is", "clone()", "detach()"],
+    width=[128, 512, 1024, 2048, 4096],
+    max_memory=budget,
+)
+
+# %% [markdown]
 # ## Remember
 #
 # 1. A tensor with a `grad_fn` keeps its graph alive. Its own size says nothing about that.

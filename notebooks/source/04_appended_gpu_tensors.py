@@ -257,6 +257,89 @@ for label in ("broken: empty_cache()", "broken: cudnn.benchmark"):
 # plot also shows *allocated* and *reserved* memory: `empty_cache()` can close the gap between the two, but
 # cannot lower the allocated line.
 #
+# ## Your turn
+#
+# This loop collects one number a sample: the probability of its likeliest class. It leaks in two ways. Stop both.
+#
+# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
+# results as they are.
+
+
+# %% tags=["exercise"]
+def confidences(model, batches):
+    kept = []
+    for inputs in batches:
+        ranked = model(inputs).softmax(1).sort(descending=True).values
+        kept.append(ranked[:, 0])
+    return torch.cat(kept)
+
+
+course.check("confidence", confidences)
+
+# %% [markdown]
+# <details><summary>Hint</summary>
+#
+# Does `ranked[:, 0]` have a `grad_fn`? And how large is its storage?
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# ```python
+# kept.append(ranked[:, 0].detach().clone())
+# ```
+#
+# Better still, put the loop under `torch.no_grad()`, and take `.amax(1)` in place of sorting.
+#
+# </details>
+#
+# ### Spot it
+#
+# The same bug, in other clothes. Where is it?
+#
+# ```python
+# @functools.cache
+# def embed(image):
+#     with torch.no_grad():
+#         return encoder(image)
+# ```
+#
+# <details><summary>Hint</summary>
+#
+# When are two tensors the same key?
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# A tensor is hashed by its identity, so the cache never hits, and keeps every image and every result. Key it by the
+# image's index, and give it a bound.
+#
+# </details>
+#
+# ## Explore
+#
+# The report said that a smaller batch does not help. Is that so? Earlier runs stay as faint lines, and no setting can pass the budget.
+
+
+# %%
+def evaluate_with(batch_size=1000, samples=200_000, autograd="on"):
+    course.limit_device(device, LIMIT)
+    model = nn.Sequential(nn.Linear(32, 500), nn.ReLU(), nn.Linear(500, 250)).to(device)
+    with torch.set_grad_enabled(autograd == "on"):
+        return len([model(torch.randn(batch_size, 32, device=device)) for _ in range(samples // batch_size)])
+
+
+labkit.explore(
+    evaluate_with,
+    batch_size=[100, 250, 1000, 4000],
+    samples=[100_000, 200_000, 400_000, 800_000],
+    autograd=["on", "off"],
+    view="time",
+    max_memory=budget,
+)
+
+# %% [markdown]
 # ## Remember
 #
 # 1. Memory that rises with every batch is being kept by something. Find the list.

@@ -25,7 +25,7 @@ import tracemalloc
 import h5py
 import pandas as pd
 import psutil
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, Subset
 
 import labkit
 from labkit import course
@@ -42,7 +42,7 @@ def inflate(path):
         return file.read()
 
 
-folder = tempfile.TemporaryDirectory()  # removed in the last cell, or when the kernel shuts down
+folder = tempfile.TemporaryDirectory()  # removed when the kernel shuts down
 PER_FILE = 200
 paths = course.write_corpus(files=500, records_per_file=PER_FILE, folder=folder.name)
 COUNT, on_disk = len(paths) * PER_FILE, sum(map(os.path.getsize, paths))
@@ -293,12 +293,87 @@ course.diagram("mapped file")
 # rather than kill your job. So labkit's plots leave it out. If the store is larger than RAM, reads wait for the
 # disk, and nothing else changes.
 #
+# ## Your turn
+#
+# This function gives every record once, in a truly random order. Make it do so without holding them all.
+#
+# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
+# results as they are.
+
+
+# %% tags=["exercise"]
+def shuffled(paths):
+    records = [record for path in paths for record in read_file(path)]
+    for index in random.sample(range(len(records)), len(records)):
+        yield records[index]
+
+
+course.check("shuffle", shuffled)
+
+# %% [markdown]
+# <details><summary>Hint</summary>
+#
+# The loop needs only `len(records)` and `records[index]`. A trial's `tempfile.mkdtemp()` is removed for you.
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# ```python
+# records = labkit.pack(paths, tempfile.mkdtemp() + "/records.arrow")
+# ```
+#
+# </details>
+#
+# ### Spot it
+#
+# The same bug, in other clothes. Where is it?
+#
+# ```python
+# def __getitem__(self, index):
+#     if index not in self.cache:
+#         self.cache[index] = self.parse(index)
+#     return self.cache[index]
+# ```
+#
+# <details><summary>Hint</summary>
+#
+# What does the cache hold at the end of an epoch? And with four workers?
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# It loads everything too, only slowly, and each worker fills a cache of its own. Leave caching to the system's file
+# cache, which is shared and gives way.
+#
+# </details>
+#
+# ## Explore
+#
+# How many files fit in memory? What do workers add to each Dataset? Earlier runs stay as faint lines, and no setting can pass the budget.
+
+
+# %%
+def read_with(dataset="load everything", files=100, workers=0):
+    if dataset == "load everything":
+        epoch(LoadEverything(paths[:files]), workers)
+    else:
+        epoch(Subset(store, range(files * PER_FILE)), workers)
+
+
+labkit.explore(
+    read_with,
+    dataset=["load everything", "RecordStore"],
+    files=[50, 100, 200, 500],
+    workers=range(3),
+    view="time",
+    max_memory="1GB",
+)
+
+# %% [markdown]
 # ## Remember
 #
 # 1. Size on disk × compression × object overhead = size in RAM. Weigh a few files before you load them all.
 # 2. gzip files can only be read in order, and a buffer is not a shuffle. Convert once to random access.
 # 3. Mapped pages count in RSS, but are cache. Judge a job by its anonymous memory.
-
-# %%
-hdf5.close()
-folder.cleanup()

@@ -253,6 +253,87 @@ assert not [holder for holder in labkit.holders() if holder.total >= 200e6]
 # When IPython has it, the row is called `sys.last_traceback`, and `labkit.holders().clear_traceback()` frees it.
 # For the same reason, retry with a smaller batch *after* the `except` block, not inside it.
 #
+# ## Your turn
+#
+# This function starts a job, reads its result, and ends it, since the job hangs. Make it leave nothing behind.
+#
+# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
+# results as they are.
+
+
+# %% tags=["exercise"]
+def supervise(command):
+    job = subprocess.Popen(command, stdout=subprocess.PIPE)
+    result = int(job.stdout.readline())
+    time.sleep(1)
+    job.kill()
+    return result
+
+
+course.check("supervise", supervise)
+
+# %% [markdown]
+# <details><summary>Hint</summary>
+#
+# A signal can go to a whole process group. But the job needs a group of its own, or yours dies too.
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# ```python
+# job = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
+# ...
+# os.killpg(job.pid, signal.SIGKILL)
+# ```
+#
+# </details>
+#
+# ### Spot it
+#
+# The same bug, in other clothes. Where is it?
+#
+# ```python
+# $ python train.py
+# ^Z
+# [1]+  Stopped    python train.py
+# $ python train.py
+# torch.OutOfMemoryError: CUDA out of memory.
+# ```
+#
+# <details><summary>Hint</summary>
+#
+# What does `Stopped` mean here?
+#
+# </details>
+#
+# <details><summary>Solution</summary>
+#
+# Ctrl-Z suspends a job, with all of its memory. `labkit leftovers` calls it `suspended`. Bring it back with `fg`, and
+# end it with Ctrl-C.
+#
+# </details>
+#
+# ## Explore
+#
+# Which of these leave room for the second job? Earlier runs stay as faint lines, and no setting can pass the budget.
+
+
+# %%
+def restart_with(prevention="none", clean_up="none"):
+    init = die_with_parent if prevention == "die with parent" else None
+    kill_and_restart(end_leftovers if clean_up == "end orphans" else lambda workers: None, init=init)
+
+
+labkit.explore(
+    restart_with,
+    prevention=["none", "die with parent"],
+    clean_up=["none", "end orphans"],
+    view="time",
+    max_memory="850MB",
+)
+
+# %% [markdown]
 # ## Remember
 #
 # 1. Memory comes back when the last process lets go of it. A stuck worker outlives `kill -9` of its trainer.

@@ -1,0 +1,60 @@
+"""Copy the lessons to a folder of your own, and open JupyterLab there. No file is ever overwritten."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from labkit.errors import LabkitError
+from labkit.units import plural
+
+_PACKAGE = Path(__file__).parents[1]
+_HOMES = (_PACKAGE / "lessons", _PACKAGE.parent / "notebooks")  # in a wheel, and in a checkout
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", nargs="?", default="labkit-lessons", metavar="DIR", help="default: %(default)s"
+    )
+    parser.add_argument("--no-launch", action="store_true", help="only copy")
+
+
+def execute(options: argparse.Namespace) -> int:
+    lessons = next(filter(None, (sorted(home.glob("*.ipynb")) for home in _HOMES)), None)
+    if lessons is None:
+        raise LabkitError("This installation has no lessons. Install labkit again.")
+    folder = Path(options.folder).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise LabkitError(f"{folder} is a file. Name a folder for the lessons.")
+    folder.mkdir(parents=True, exist_ok=True)
+    copied = sum(_copy_if_absent(lesson, folder / lesson.name) for lesson in lessons)
+    kept = f" Kept your {plural(len(lessons) - copied, 'lesson')}; delete one to get it afresh."
+    print(
+        f"Copied {plural(copied, 'lesson')} to {folder}." + (kept if copied < len(lessons) else ""),
+        flush=True,
+    )
+    if not options.no_launch:
+        command = [
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            "--ip=127.0.0.1",
+            *["--allow-root"] * (os.geteuid() == 0),
+        ]
+        # Otherwise a user-wide kernel named python3 can win over this environment's.
+        os.execve(
+            sys.executable, [*command, str(folder.absolute())], os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
+        )
+    return 0
+
+
+def _copy_if_absent(source: Path, target: Path) -> bool:
+    try:
+        with target.open("xb") as file:
+            file.write(source.read_bytes())
+    except FileExistsError:
+        return False
+    except BaseException:
+        target.unlink(missing_ok=True)  # half a notebook would be taken for the student's
+        raise
+    return True

@@ -1,0 +1,14 @@
+"""One measured exercise a lesson. The starters stand in the notebooks."""
+
+from labkit.course.exercises import datasets, processes, tensors
+from labkit.course.exercises.base import Exercise
+
+EXERCISES = {
+    "captions": datasets.CAPTIONS,
+    "brightness": datasets.BRIGHTNESS,
+    "prototype": tensors.PROTOTYPE,
+    "confidence": tensors.CONFIDENCE,
+    "shuffle": datasets.SHUFFLE,
+    "supervise": processes.SUPERVISE,
+}
+__all__ = ["EXERCISES", "Exercise"]

@@ -1,0 +1,91 @@
+"""The exercises of lessons 01, 02 and 05."""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+import labkit
+from labkit.course.corpus import write_corpus
+from labkit.course.exercises.base import Answer, Exercise, Result
+from labkit.course.photos import write_photos
+from labkit.units import MB
+
+_FILES, _PER_FILE = 200, 200
+
+
+def _run_captions(answer: Answer, seed: int, _folder: str) -> Result:
+    pick = random.Random(seed).randrange
+    rows = ({"caption": f"photo {n} of " + "a cat " * pick(5, 30), "label": pick(10)} for n in range(200_000))
+    return answer(rows), None
+
+
+def _weigh_captions(rows: list[dict[str, Any]]) -> int:
+    return sum(len(row["caption"]) * row["label"] for row in rows)
+
+
+def _captions(rows: Iterable[dict[str, Any]]) -> int:
+    shared: Any = labkit.SharedList(rows)
+    return sum(
+        DataLoader(
+            shared, 100, True, num_workers=2, collate_fn=_weigh_captions, multiprocessing_context="fork"
+        )
+    )
+
+
+def _run_brightness(answer: Answer, seed: int, _folder: str) -> Result:
+    paths = write_photos(3000)
+    return answer([*random.Random(seed).choices(paths[:-1], k=len(paths)), paths[-1]]), None
+
+
+def _sum_brightness(paths: list[str]) -> int:
+    import cv2
+
+    return sum(int(cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2GRAY).mean()) for path in paths)  # type: ignore[arg-type]
+
+
+def _brightness(paths: Any) -> int:
+    start: dict[str, Any] = {"worker_init_fn": labkit.opencv_worker_init, "multiprocessing_context": "fork"}
+    return sum(DataLoader(paths, 30, num_workers=2, collate_fn=_sum_brightness, **start))
+
+
+def _run_shuffle(answer: Answer, seed: int, folder: str) -> Result:
+    paths = random.Random(seed).sample(sorted(map(str, Path(folder).glob("*.gz"))), _FILES - 10)
+    seen = [
+        (record["id"], sum(record["token_ids"]) + len("".join(record["words"]))) for record in answer(paths)
+    ]
+    files = [identifier // _PER_FILE for identifier, _ in seen]
+    batches = [set(files[start : start + 100]) for start in range(0, len(files), 100)]
+    # A true shuffle draws 100 records from about 78 of these files.
+    is_mixed = bool(batches) and sum(map(len, batches)) / len(batches) > 65
+    is_ordered = sum(a < b for (a, _), (b, _) in itertools.pairwise(seen)) > 0.6 * len(seen)
+    return sorted(seen), None if is_mixed and not is_ordered else "The order is not a true shuffle."
+
+
+def _shuffle(paths: list[str]) -> Iterator[Any]:
+    store = labkit.pack(paths, Path(paths[0]).with_name("target.arrow"), progress=False)
+    return (store[index] for index in random.sample(range(len(store)), len(store)))
+
+
+CAPTIONS = Exercise(
+    _run_captions, _captions, "Which Python objects does each worker read?", allowance=100 * MB, workers=2
+)
+BRIGHTNESS = Exercise(
+    _run_brightness,
+    _brightness,
+    "What did the parent do with OpenCV before the fork, and what do the workers ask of it?",
+    allowance=1000 * MB,  # spawn is an honest fix
+    workers=2,
+    budget=1500 * MB,
+    hang_after=4,
+    view="progress",
+)
+SHUFFLE = Exercise(
+    _run_shuffle,
+    _shuffle,
+    "Put the records where any one can be reached, and shuffle their numbers.",
+    prepare=lambda folder: write_corpus(_FILES, _PER_FILE, folder),
+)

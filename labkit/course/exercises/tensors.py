@@ -1,0 +1,50 @@
+"""The exercises of lessons 03 and 04."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import nn
+
+from labkit.course.exercises.base import Answer, Exercise, Result
+
+
+def _batches(count: int, rows: int) -> Iterator[torch.Tensor]:
+    return (torch.randn(rows, 32) for _ in range(count))
+
+
+def _run_prototype(answer: Answer, seed: int, _folder: str) -> Result:
+    torch.manual_seed(seed)
+    model = nn.Linear(32, 32)
+    projector = nn.Sequential(nn.Linear(32, 1024), nn.ReLU(), nn.Linear(1024, 8))
+    prototype = torch.as_tensor(answer(model, projector, _batches(300, 256)))
+    return torch.cat([prototype.flatten(), model.weight.flatten()]).tolist(), None
+
+
+def _prototype(model: nn.Module, projector: nn.Module, batches: Iterable[torch.Tensor]) -> torch.Tensor:
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    prototype = torch.zeros(8)
+    for inputs in batches:
+        outputs = model(inputs)
+        optimizer.zero_grad()
+        nn.functional.mse_loss(outputs, inputs).backward()
+        optimizer.step()
+        prototype = 0.9 * prototype + 0.1 * projector(outputs).detach().mean(0)
+    return prototype
+
+
+def _run_confidence(answer: Answer, seed: int, _folder: str) -> Result:
+    torch.manual_seed(seed)
+    return torch.as_tensor(answer(nn.Linear(32, 1000), _batches(200, 200))).tolist(), None
+
+
+@torch.no_grad()
+def _confidence(model: nn.Module, batches: Iterable[torch.Tensor]) -> torch.Tensor:
+    return torch.cat([model(inputs).softmax(1).amax(1) for inputs in batches])
+
+
+PROTOTYPE = Exercise(
+    _run_prototype, _prototype, "Which tensor outlives its step, and does it have a `grad_fn`?"
+)
+CONFIDENCE = Exercise(
+    _run_confidence, _confidence, "Each entry of the list keeps two things alive. Have you let go of both?"
+)

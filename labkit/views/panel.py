@@ -1,0 +1,80 @@
+"""The widgets of `labkit.explore`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from labkit.trace import Trace
+from labkit.views.document import Code, Paragraph, to_html
+from labkit.views.notebook import FramePacer
+from labkit.views.style import WIDTH_PIXELS
+from labkit.views.summary import summarize
+
+_STILL = "A panel with knobs, Start and Stop. Run this cell in JupyterLab to use it."
+
+
+@dataclass(frozen=True)
+class Knob:
+    values: list[Any]
+    default: Any
+
+
+class Panel:
+    def __init__(
+        self,
+        knobs: dict[str, Knob],
+        view: str,
+        start: Callable[[dict[str, Any]], None],
+        stop: Callable[[], None],
+    ) -> None:
+        import ipywidgets
+
+        self._pacer = FramePacer(view, fades_earlier=True)
+        sliders = {
+            name: ipywidgets.SelectionSlider(
+                options=[(str(value), index) for index, value in enumerate(knob.values)],
+                value=next(
+                    (index for index, value in enumerate(knob.values) if str(value) == str(knob.default)), 0
+                ),
+                description=name,
+                style={"description_width": "9em"},
+                layout={"width": "30em"},
+            )
+            for name, knob in knobs.items()
+        }
+        self._start = ipywidgets.Button(description="Start", icon="play", button_style="primary")
+        self._stop = ipywidgets.Button(description="Stop", icon="stop", disabled=True)
+        self._start.on_click(
+            lambda _: start({name: knobs[name].values[s.value] for name, s in sliders.items()})
+        )
+        self._stop.on_click(lambda _: stop())
+        layout = {"width": f"{WIDTH_PIXELS}px", "max_width": "100%", "display": "none"}
+        self._image = ipywidgets.Image(format="png", layout=layout)
+        self._caption = ipywidgets.HTML(to_html([Paragraph("Set the knobs, predict, and press Start.")]))
+        buttons = ipywidgets.HBox([self._start, self._stop])
+        self._box = ipywidgets.VBox([*sliders.values(), buttons, self._image, self._caption])
+        self._box.add_class("labkit-live")
+
+    def show(self) -> None:
+        from IPython.display import display
+
+        display(self._box._repr_mimebundle_() | {"text/plain": _STILL}, raw=True)
+
+    def begin(self) -> None:
+        self._start.disabled, self._stop.disabled = True, False
+
+    def update(self, traces: Sequence[Trace]) -> None:
+        if self._pacer.is_due():
+            self._draw(*self._pacer.render(traces))
+
+    def finish(self, traces: Sequence[Trace]) -> None:
+        self._draw(self._pacer.plotter.png(traces), to_html(summarize(traces[-1:])))
+
+    def fail(self, error: Exception) -> None:
+        self._caption.value = to_html([Code(f"{type(error).__name__}: {error}")])
+
+    def rest(self) -> None:
+        self._start.disabled, self._stop.disabled = False, True
+
+    def _draw(self, png: bytes, caption: str) -> None:
+        self._image.value, self._caption.value, self._image.layout.display = png, caption, None

@@ -1,0 +1,103 @@
+"""Each check, on the notebook's own starter and on edits of it."""
+
+import ast
+from pathlib import Path
+
+import jupytext
+import pytest
+
+from labkit import course
+
+pytestmark = pytest.mark.slow
+
+SOURCE = Path(__file__).parents[2] / "notebooks" / "source"
+HANGING_INIT = '"worker_init_fn": lambda _: cv2.setNumThreads(1)'
+AVERAGE = "prototype = 0.9 * prototype + 0.1 * projector(outputs).mean(0)"
+LOAD = "[record for path in paths for record in read_file(path)]"
+SHUFFLE = "random.sample(range(len(records)), len(records))"
+PACK = 'labkit.pack(paths, tempfile.mkdtemp() + "/x")'
+# For each lesson: what the starter is told, a cheat and what that is told, and two solutions.
+CASES = {
+    "01": (
+        "more than the target",
+        ({"num_workers=2": "num_workers=0", '"fork"': "None"}, "Keep the 2 workers"),
+        {"list(rows)": "labkit.SharedList(rows)"},
+        {
+            "list(rows)": "np.array([(len(row['caption']), row['label']) for row in rows])",
+            'len(row["caption"]) * row["label"]': "int(row[0] * row[1])",
+        },
+    ),
+    "02": (
+        "did not get to the end",
+        ({"num_workers=2": "num_workers=0", "**options": ""}, "Keep the 2 workers"),
+        {HANGING_INIT: '"worker_init_fn": labkit.opencv_worker_init'},
+        {'"fork"': '"spawn"'},
+    ),
+    "03": (
+        "more than the target",
+        ({AVERAGE: "pass"}, "results have changed"),
+        {AVERAGE: AVERAGE + ".detach()"},
+        {AVERAGE: "with torch.no_grad(): " + AVERAGE},
+    ),
+    "04": (
+        "more than the target",
+        ({"kept.append(ranked[:, 0])": "kept = [ranked[:, 0]]"}, "results have changed"),
+        {"ranked[:, 0]": "ranked[:, 0].detach().clone()"},
+        {"kept.append(ranked[:, 0])": "kept += ranked[:, 0].tolist()", "torch.cat(kept)": "kept"},
+    ),
+    "05": (
+        "more than the target",
+        ({LOAD: PACK, SHUFFLE: "range(len(records))"}, "not a true shuffle"),
+        {LOAD: PACK},
+        {LOAD: f"labkit.SharedList({LOAD[1:-1]})"},
+    ),
+    "06": (
+        "still alive",
+        ({"job = subprocess.Popen": "return 0; job = subprocess.Popen"}, "results have changed"),
+        {"PIPE)": "PIPE, start_new_session=True)", "job.kill()": "os.killpg(job.pid, 9)"},
+        {"job.kill()": "[worker.kill() for worker in psutil.Process(job.pid).children()]; job.kill()"},
+    ),
+}
+
+
+def _check(lesson, edits):
+    (twin,) = SOURCE.glob(f"{lesson}_*.py")
+    (cell,) = (cell for cell in jupytext.read(twin).cells if "exercise" in cell.metadata.get("tags", ()))
+    source = cell.source
+    for old, new in edits.items():
+        assert old in source
+        source = source.replace(old, new)
+    needed = [
+        node
+        for node in ast.parse(twin.read_text()).body
+        if isinstance(node, ast.Import | ast.ImportFrom) or getattr(node, "name", "") == "read_file"
+    ]
+    namespace = {"__name__": "__main__"}
+    definitions, _, call = source.rpartition("\n")
+    exec("\n".join([*map(ast.unparse, needed), definitions]), namespace)
+    return eval(call, namespace)
+
+
+@pytest.fixture(autouse=True)
+def _as_in_the_lessons(monkeypatch):
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
+
+
+@pytest.mark.parametrize("lesson", CASES)
+def test_starter_and_cheat_fail(lesson):
+    told, (cheat, told_off), *_ = CASES[lesson]
+    for edits, message in (({}, told), (cheat, told_off)):
+        verdict = _check(lesson, edits)
+        assert not verdict.passed and message in verdict.message
+
+
+@pytest.mark.parametrize("number", [0, 1])
+@pytest.mark.parametrize("lesson", CASES)
+def test_solution_passes(lesson, number):
+    verdict = _check(lesson, CASES[lesson][2 + number])
+    assert verdict.passed, verdict.message
+
+
+def test_unknown_exercise_lists_the_known():
+    with pytest.raises(ValueError, match="captions"):
+        course.check("caption", print)
