@@ -42,7 +42,7 @@ def monitor(
     if save is not None:
         check_writable(save)
     run = Run(Trace(label=str(label)))
-    live = LiveView(run.trace, view)
+    live = LiveView(run.trace, view, "all")
     sidecar = _Sidecar(live)
     pid = os.getpid()
     ending: Message = {"outcome": "finished"}
@@ -57,7 +57,7 @@ def monitor(
         if os.getpid() == pid:  # a fork that leaves the block must not end its parent's recording
             run.trace = sidecar.stop(ending) or Trace(label=str(label), outcome=ending["outcome"])
             with _faults_as_warnings("show the run"):
-                live.finish([run.trace], diagnosed=True)
+                live.finish([run.trace])
             run._mark_drawn(view)
 
 

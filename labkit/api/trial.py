@@ -12,6 +12,7 @@ from labkit.system.limits import memory_limit
 from labkit.trace import Trace
 from labkit.units import check_seconds, parse_size
 from labkit.views.notebook import LiveView, check_view
+from labkit.views.summary import Detail
 
 _HANG_AFTER = 30.0
 _TIME_LIMIT = 600.0
@@ -46,7 +47,7 @@ def trial(
     call = _pack(fn, tuple(args))
     name = getattr(fn, "__name__", "trial").strip("<>") if label is None else str(label)
     settings = trial_settings(max_memory, hang_after, time_limit)
-    run = _run_all({name: call}, settings, view)[name]
+    run = run_all({name: call}, settings, view)[name]
     run._mark_drawn(view)
     return run
 
@@ -66,7 +67,7 @@ def compare(
     if not isinstance(runs, Mapping) or not runs:
         raise LabkitError('compare takes labels and functions or runs: {"broken": train, "fixed": run}.')
     entries = {str(label): run if isinstance(run, Run) else _pack(run, ()) for label, run in runs.items()}
-    comparison = Comparison(_run_all(entries, trial_settings(max_memory, hang_after, time_limit), view))
+    comparison = Comparison(run_all(entries, trial_settings(max_memory, hang_after, time_limit), view))
     comparison._mark_drawn(view)
     return comparison
 
@@ -99,11 +100,13 @@ def _pack(function: object, args: tuple[object, ...]) -> bytes:
     return pack_call(function, args)
 
 
-def _run_all(entries: Mapping[str, bytes | Run], settings: Settings, view: str) -> dict[str, Run]:
+def run_all(
+    entries: Mapping[str, bytes | Run], settings: Settings, view: str, detail: Detail = "count"
+) -> dict[str, Run]:
     check_view(view)
     runs: dict[str, Run] = {}
     traces: list[Trace] = []
-    live = LiveView(Trace(label=next(iter(entries))), view)
+    live = LiveView(Trace(label=next(iter(entries))), view, detail)
     try:
         for label, entry in entries.items():
             if isinstance(entry, Run):
@@ -120,5 +123,5 @@ def _run_all(entries: Mapping[str, bytes | Run], settings: Settings, view: str) 
                 traces.append(process.trace())
             runs[label] = Run(traces[-1], process.value)
     finally:
-        live.finish(traces or [Trace(outcome="interrupted")], diagnosed=False)
+        live.finish(traces or [Trace(outcome="interrupted")])
     return runs

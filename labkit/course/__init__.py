@@ -6,6 +6,7 @@ from labkit.course.corpus import write_corpus
 from labkit.course.devices import growth, limit_device, pick_device
 from labkit.course.diagrams import diagram
 from labkit.course.graphs import draw_graph, graph_bytes
+from labkit.course.mysteries import guess, investigate, shape_chart
 from labkit.course.photos import photo_paths, write_image_folder, write_photos
 from labkit.course.threads import wait_for_idle_threads
 
@@ -16,9 +17,12 @@ __all__ = [
     "draw_graph",
     "graph_bytes",
     "growth",
+    "guess",
+    "investigate",
     "limit_device",
     "photo_paths",
     "pick_device",
+    "shape_chart",
     "wait_for_idle_threads",
     "write_corpus",
     "write_image_folder",

@@ -29,7 +29,7 @@ class Verdict:
 
 
 def check(name: str, yours: Callable[..., Any]) -> Verdict:
-    """Run `yours` on fresh random data, draw it against a known solution, and judge it. It never raises for a wrong answer."""
+    """Run `yours` on fresh data beside a known solution, and judge it. A wrong answer never raises."""
     if name not in EXERCISES:
         raise LabkitError(f"There is no exercise {name!r}. Choose from: {', '.join(EXERCISES)}.")
     exercise, seed = EXERCISES[name], random.SystemRandom().randrange(2**31)
@@ -51,7 +51,7 @@ def check(name: str, yours: Callable[..., Any]) -> Verdict:
 
 def _complaint(exercise: Exercise, yours: Run, target: Run) -> str | None:
     if target.outcome != "finished":
-        return "The known solution did not finish on this machine, so yours cannot be judged. Run `labkit check`."
+        return "The known solution failed here, so yours cannot be judged. Run `labkit check`."
     if yours.outcome in ("error", "killed"):
         return "Your code failed; its error is above."
     if yours.outcome != "finished":

@@ -44,6 +44,9 @@ class Sketch:
             *at, text, color=colour, weight=weight, size=size, ha=ha, va="center", parse_math=False
         )
 
+    def curve(self, xs: Any, ys: Any, colour: str, width: float) -> None:
+        self._axes.plot(xs, ys, color=colour, linewidth=width)
+
     def arrow(self, start: Point, end: Point, colour: str = INK) -> None:
         look = {"arrowstyle": "-|>", "color": colour, "lw": 1.8, "shrinkA": 0, "shrinkB": 0}
         self._axes.annotate("", end, start, arrowprops=look)

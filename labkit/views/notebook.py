@@ -11,7 +11,7 @@ from labkit.trace import Trace
 from labkit.views.document import Block, to_html, to_text
 from labkit.views.news import News
 from labkit.views.style import WIDTH_PIXELS
-from labkit.views.summary import status, summarize
+from labkit.views.summary import Detail, status, summarize
 
 if TYPE_CHECKING:
     from labkit.views.figure import Plotter
@@ -50,7 +50,8 @@ def show_blocks(blocks: Sequence[Block]) -> None:
 class FramePacer:
     """Renders live frames as often as is cheap: drawing gets at most a fifth of one core."""
 
-    def __init__(self, view: str, fades_earlier: bool = False) -> None:
+    def __init__(self, view: str, fades_earlier: bool = False, names_findings: bool = True) -> None:
+        self._names_findings = names_findings
         self.plotter = _plotter(view, fades_earlier)
         self._news = News()
         self._due_at = 0.0
@@ -62,7 +63,8 @@ class FramePacer:
         before = time.thread_time()
         png = self.plotter.png(traces, final=False)
         self._due_at = time.monotonic() + min(max(0.25, 4 * (time.thread_time() - before)), 1.0)
-        return png, to_html(status(self._news.report(traces[-1])))
+        caption = status(self._news.report(traces[-1]))
+        return png, to_html(caption if self._names_findings else caption[:1])
 
 
 class LiveView:
@@ -71,13 +73,14 @@ class LiveView:
     Outside a notebook it only prints the summary, to standard error.
     """
 
-    def __init__(self, first: Trace, view: str) -> None:
+    def __init__(self, first: Trace, view: str, detail: Detail) -> None:
+        self._detail = detail
         self.is_live = in_notebook()
         if self.is_live:
             import ipywidgets
             from IPython.display import display
 
-            self._pacer = FramePacer(view)
+            self._pacer = FramePacer(view, names_findings=detail != "nothing")
             png, caption = self._pacer.render([first])
             layout = ipywidgets.Layout(width=f"{WIDTH_PIXELS}px", max_width="100%")
             self._image = ipywidgets.Image(value=png, format="png", layout=layout)
@@ -95,9 +98,9 @@ class LiveView:
         """Safe to call from any thread."""
         self._image.value, self._status.value = png, caption
 
-    def finish(self, traces: Sequence[Trace], diagnosed: bool) -> None:
+    def finish(self, traces: Sequence[Trace]) -> None:
         if not self.is_live:
-            print(to_text(summarize(traces, diagnosed), sys.stderr), file=sys.stderr)
+            print(to_text(summarize(traces, self._detail), sys.stderr), file=sys.stderr)
             return
         output = _figure_output(self._pacer.plotter.png(traces), traces)
         self._display.update(output.pop("data"), **output)
@@ -105,7 +108,7 @@ class LiveView:
             widget.layout.close()
             widget.close()
         self._status.style.close()
-        show_blocks(summarize(traces, diagnosed))
+        show_blocks(summarize(traces, self._detail))
 
 
 def _plotter(view: str, fades_earlier: bool = False) -> "Plotter":

@@ -1,6 +1,8 @@
 """How runs went, in words."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import Literal
 
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.headline import OUTCOMES
@@ -11,6 +13,9 @@ from labkit.views.document import Block, Callout, Code, Paragraph, Table
 from labkit.views.findings import describe_finding, describe_report
 from labkit.views.hangs import describe_hang
 
+# How much of the diagnosis is given away. A class should be able to think first.
+Detail = Literal["all", "count", "nothing"]
+
 
 def status(report: Report) -> list[Block]:
     """What goes under a live plot."""
@@ -20,11 +25,12 @@ def status(report: Report) -> list[Block]:
     ]
 
 
-def summarize(traces: Sequence[Trace], diagnosed: bool = True) -> list[Block]:
-    """Without `diagnosed` the findings are only counted, so that a class can think first."""
+def summarize(traces: Sequence[Trace], detail: Detail = "all") -> list[Block]:
     if len(traces) == 1:
         report = diagnose(traces[0])
-        first, *rest = describe_report(report) if diagnosed else _undiagnosed(report)
+        if detail == "nothing":
+            report = dataclasses.replace(report, findings=(), breakdown=())
+        first, *rest = describe_report(report) if detail == "all" else _undiagnosed(report)
         return [first, *_explain_limit(traces[0]), *rest]
     blocks: list[Block] = [_table(traces)]
     for trace in traces:

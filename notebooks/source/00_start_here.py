@@ -149,3 +149,4 @@ assert (run.outcome, run.trace.steps) == ("finished", 300)
 # | [05 · A corpus larger than RAM](05_corpus_larger_than_ram.ipynb) | A few hundred megabytes on disk become gigabytes in memory. |
 # | [06 · Leftover processes](06_leftover_processes.ipynb) | The job is dead, and its memory is still taken. |
 # | [07 · Diagnose your own](07_diagnose_your_own.ipynb) | Your own loop grows or hangs, and you do not know why. |
+# | [08 · Mysteries](08_mysteries.ipynb) | Eight loops with no label. Read the plot, and name the cause. |

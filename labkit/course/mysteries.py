@@ -1,0 +1,101 @@
+"""Compare a student's guess with the diagnosis, and chart what a curve's shape suggests."""
+
+import typing
+from collections.abc import Callable
+
+import numpy as np
+
+from labkit.api.run import Run
+from labkit.api.trial import run_all, trial_settings
+from labkit.course.sketch import Sketch
+from labkit.recording.shipping import pack_call
+from labkit.report import Cause
+from labkit.views.document import Paragraph
+from labkit.views.findings import describe_report
+from labkit.views.notebook import show_blocks
+from labkit.views.style import BROKEN, FIXED, MUTED
+
+_ANSWERS = (*typing.get_args(Cause), "healthy")
+_X = np.linspace(0, 1, 200)
+_SHAPES = (
+    (
+        _X,
+        BROKEN,
+        "A straight line",
+        "Something keeps a little\nof every step.",
+        "retained-graph, pinned-storage,\naccumulated-tensors or -objects,\nshared-memory-handles",
+    ),
+    (_X**2, BROKEN, "Steeper and steeper", "Each step keeps more\nthan the last.", "accumulated-hooks"),
+    (
+        np.floor(_X * 4.99) / 4,
+        BROKEN,
+        "A staircase",
+        "It happens once an epoch.",
+        "leaked-workers, or any of the\nfirst row in validation",
+    ),
+    (
+        _X * 3 % 1,
+        BROKEN,
+        "Tall saw teeth",
+        "It is freed, but late. Do the\ndrops match the epochs?",
+        "no: reference-cycle\nyes: look at the workers",
+    ),
+    (
+        1 - np.exp(-6 * _X),
+        BROKEN,
+        "Workers rise",
+        "They level off, or they\ngo on rising.",
+        "level: worker-copy-on-write\nrising: worker-cache",
+    ),
+    (
+        _X**0.5 + 0.05 * np.sin(40 * _X),
+        BROKEN,
+        "A ragged climb",
+        "No variable grows with it.",
+        "native-memory",
+    ),
+    (
+        np.minimum(3 * _X, 1),
+        FIXED,
+        "A ramp, then flat",
+        "Are the steps still counting?",
+        "yes: healthy, a bounded buffer\nno: fork-deadlock, stalled-worker",
+    ),
+)
+
+
+def investigate(job: Callable[[], object], label: str) -> Run:
+    """A trial that shows its plot, and does not say whether anything was found."""
+    settings = trial_settings("1GB", hang_after=30, time_limit=120)
+    return run_all({label: pack_call(job, ())}, settings, "auto", detail="nothing")[label]
+
+
+def guess(run: Run, *causes: str) -> None:
+    """Name the run's causes, or "healthy", and then see what labkit found. Until then, nothing is given away."""
+    if not causes or not set(causes) <= set(_ANSWERS):
+        show_blocks([Paragraph('Put your answer in place of "?". The causes are in the chart at the top.')])
+        return
+    found = {finding.cause for finding in run.report.findings} or {"healthy"}
+    verdict = (
+        "labkit agrees."
+        if found == set(causes)
+        else "That is part of it."
+        if found > set(causes)
+        else "labkit sees it otherwise."
+    )
+    show_blocks([Paragraph(verdict, strong=True), *describe_report(run.report)])
+
+
+def shape_chart() -> Sketch:
+    sketch = Sketch("from the shape of a memory curve to its likely cause", 11 * len(_SHAPES) + 6)
+    top = 11 * len(_SHAPES)
+    for x, heading in ((2, "The shape (a sketch)"), (39, "What it tells you"), (68, "Likely cause")):
+        sketch.write((x, top + 3), heading, MUTED, bold=True, ha="left")
+    for row, (curve, colour, name, meaning, causes) in enumerate(_SHAPES):
+        y = top - 11 * (row + 1)
+        sketch.curve([2, 98], [y + 11, y + 11], "#DDDDDD", 1)
+        sketch.curve(2 + 13 * _X, y + 2 + 7 * curve, colour, 2.6)
+        sketch.write((17, y + 5.5), name, bold=True, ha="left")
+        sketch.write((39, y + 5.5), meaning, ha="left")
+        sketch.write((68, y + 5.5), causes, colour, ha="left")
+    return sketch

@@ -1,0 +1,325 @@
+# %% [markdown]
+# # 08 · Mysteries
+#
+# Eight training loops, with no label on them. Most have a cause that the lessons did not show. One has two faults,
+# and one has none.
+#
+# For each: **read the plot** and the code, **name the cause**, **fix it** and run it again. Only then compare with
+# labkit's diagnosis, by putting your answer in `course.guess`. [Lesson 07](07_diagnose_your_own.ipynb) explains each
+# cause in a line.
+#
+# **Needs** Linux. About 45 minutes to solve, a minute to run, and 1.5 GB of memory. No GPU.
+
+# %%
+import os
+import random
+import time
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+from labkit import course
+
+# Make Linux's allocator give freed tensors back at once, so that the plots show only what is kept.
+os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
+course.shape_chart()
+
+# %% [markdown]
+# All eight share these helpers, which are innocent.
+
+
+# %%
+def new_model():
+    torch.set_num_threads(1)
+    model = nn.Sequential(nn.Linear(256, 512), nn.ReLU(), nn.Linear(512, 256))
+    return model, torch.optim.SGD(model.parameters(), lr=1e-4)
+
+
+def batches(count):
+    for _ in range(count):
+        time.sleep(0.008)  # a real job would be loading data
+        yield torch.randn(128, 256)
+
+
+def update(model, optimizer, batch):
+    loss = nn.functional.mse_loss(model(batch), batch)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return loss.item()
+
+
+def run(number, job):
+    runs[number] = course.investigate(job, f"mystery {number}")
+
+
+runs = {}
+
+# %% [markdown]
+# ## 1. A denoiser that watches its activations
+
+
+# %%
+def denoise():
+    model, optimizer = new_model()
+    activations = []
+    for step, batch in enumerate(batches(300)):
+        if step % 4 == 0:
+            model[1].register_forward_hook(
+                lambda _, __, output: activations.append(output[:8].detach().clone())
+            )
+        update(model, optimizer, batch)
+
+
+run(1, denoise)
+
+# %%
+course.guess(runs[1], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# Every fourth step adds one more hook, and all of them run at every step, so the curve steepens. Register the
+# hook once, and clear what it has stored.
+#
+# </details>
+
+# %% [markdown]
+# ## 2. Episodes for few-shot learning
+
+
+# %%
+class Episode:
+    def __init__(self):
+        self.images = torch.rand(2000, 256)
+        self.splits = {"support": self.support, "query": self.query}
+
+    def support(self):
+        return self.images[:128]
+
+    def query(self):
+        return self.images[-128:]
+
+
+def few_shot():
+    model, optimizer = new_model()
+    for _ in batches(400):
+        episode = Episode()
+        for split in episode.splits.values():
+            update(model, optimizer, split())
+
+
+run(2, few_shot)
+
+# %%
+course.guess(runs[2], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# A bound method refers to its object, so `self.splits` closes a cycle. Only the garbage collector frees an
+# episode, and it does not know how heavy one is. Return the splits from a method, and do not store them.
+#
+# </details>
+
+# %% [markdown]
+# ## 3. A spectrogram Dataset
+
+
+# %%
+class Clips(Dataset):
+    def __init__(self):
+        self.windows = {}
+
+    def __len__(self):
+        return 300
+
+    def __getitem__(self, index):
+        length = 150_000 + index
+        if length not in self.windows:
+            self.windows[length] = torch.hann_window(length)
+        return (torch.randn(length) * self.windows[length])[:256]
+
+
+def listen():
+    model, optimizer = new_model()
+    for clip, _ in zip(DataLoader(Clips(), num_workers=2), batches(300), strict=True):
+        update(model, optimizer, clip)
+
+
+run(3, listen)
+
+# %%
+course.guess(runs[3], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# The lower plot gives it away. Every clip has another length, so the cache never hits, and each worker fills its
+# own. Compute the window each time, or pad the clips to a few lengths.
+#
+# </details>
+
+# %% [markdown]
+# ## 4. Reinforcement learning with a replay memory
+
+
+# %%
+def play():
+    model, optimizer = new_model()
+    memory = []
+    for _ in batches(400):
+        memory.append(torch.rand(1000, 256))
+        if len(memory) > 120:
+            memory.pop(0)
+        update(model, optimizer, random.choice(memory)[:128])
+
+
+run(4, play)
+
+# %%
+course.guess(runs[4], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# Nothing is wrong. The memory fills, and then it is full. Had you stopped at step 100, nothing could have told
+# it from a leak.
+#
+# </details>
+
+# %% [markdown]
+# ## 5. A curriculum, with a summary of each stage
+
+
+# %%
+def curriculum():
+    model, optimizer = new_model()
+    stages = []
+    for noise in range(8):
+        loader = DataLoader(noise * torch.randn(40, 256), num_workers=2, persistent_workers=True)
+        losses = [update(model, optimizer, row) for row, _ in zip(loader, batches(40), strict=True)]
+        stages.append({"loader": loader, "loss": sum(losses)})
+
+
+run(5, curriculum)
+
+# %%
+course.guess(runs[5], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# Each stage keeps its loader, and a loader with `persistent_workers=True` keeps its workers. Store the loss alone.
+#
+# </details>
+
+# %% [markdown]
+# ## 6. Labels for a confusion matrix
+
+
+# %%
+def evaluate():
+    dataset = TensorDataset(torch.randn(400, 256), torch.randint(10, (400,)))
+    model, _ = new_model()
+    predicted, truth = [], []
+    for (inputs, labels), _ in zip(DataLoader(dataset, num_workers=2), batches(400), strict=True):
+        predicted.append(model(inputs).argmax().item())
+        truth.append(labels)
+
+
+run(6, evaluate)
+
+# %%
+course.guess(runs[6], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# The plot is almost flat, because what runs out is not bytes. A batch from a worker lives in shared memory, with an
+# open file, and the usual limit is 1,024 files. Keep `labels.clone()`, or `labels.tolist()`.
+#
+# </details>
+
+# %% [markdown]
+# ## 7. An autoencoder with a metrics log
+
+
+# %%
+class Logger:
+    def __init__(self):
+        self.rows = []
+
+    def log(self, **values):
+        self.rows.append(values)
+
+
+def report_errors():
+    model, optimizer = new_model()
+    logger = Logger()
+    for step, batch in enumerate(batches(300)):
+        loss = update(model, optimizer, batch)
+        logger.log(step=step, loss=loss, errors=(model(batch) - batch)[:64].tolist())
+
+
+run(7, report_errors)
+
+# %%
+course.guess(runs[7], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# `.tolist()` frees the graph, but turns each 4-byte number into a 32-byte Python object, and the log keeps them all.
+# Log a mean, or write the rows to a file.
+#
+# </details>
+
+# %% [markdown]
+# ## 8. A teacher, a student and some pictures
+
+
+# %%
+def distil():
+    (student, optimizer), (teacher, _) = new_model(), new_model()
+    agreement, corners = 0, []
+    for batch in batches(250):
+        update(student, optimizer, batch)
+        agreement += nn.functional.cosine_similarity(teacher(batch), student(batch).detach()).mean()
+        picture = torch.rand(500, 500)
+        corners.append(picture[:16, :16])
+
+
+run(8, distil)
+
+# %%
+course.guess(runs[8], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# There are two faults, and one straight line. `agreement` keeps every graph of the teacher: add `.item()`. And each
+# corner keeps its whole picture: add `.clone()`. Fixing one only lowers the slope.
+#
+# </details>
+
+# %% [markdown]
+# ## The answers
+#
+# This cell checks the loops as they were given. It fails once you have fixed one, and it gives the answers away.
+
+# %% jupyter={"source_hidden": true}
+answers = {
+    1: {"accumulated-hooks"},
+    2: {"reference-cycle"},
+    3: {"worker-cache"},
+    4: set(),
+    5: {"leaked-workers"},
+    6: {"shared-memory-handles"},
+    7: {"accumulated-objects"},
+    8: {"pinned-storage", "retained-graph"},
+}
+for number, causes in answers.items():
+    found = {finding.cause for finding in runs[number].report.findings}
+    assert found == causes, f"mystery {number} shows {found or 'no fault'}"
