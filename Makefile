@@ -20,7 +20,7 @@ PY := "$(BIN)/python"
 BENCHMARKS := $(sort $(wildcard benchmarks/[a-z]*.py))
 LESSONS := $(if $(ONLY),$(foreach name,$(ONLY),notebooks/$(name)*.ipynb),notebooks)
 
-.PHONY: help env lab test nbval quick lint format notebooks twins bench constraints
+.PHONY: help env lab test nbval quick lint format notebooks twins site stress bench constraints
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -44,7 +44,7 @@ env: $(READY) ## Create .venv with the pinned packages
 			echo "Name another interpreter, for example: make $(or $(MAKECMDGOALS),env) PYTHON=python3.13"; \
 			exit 1; } >&2; \
 		"$(PYTHON)" -m venv .venv; }
-	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,lightning,transformers,site]'
 	@touch $@
 
 lab: $(READY) ## Open JupyterLab on the lessons (localhost, with a token)
@@ -76,6 +76,15 @@ notebooks: $(READY) ## Rebuild and execute the notebooks from their twins in not
 twins: $(READY) ## Carry edits made in JupyterLab back to a twin (needs ONLY)
 	$(if $(ONLY),,$(error Name the notebook whose twin is to be overwritten: make twins ONLY=03))
 	$(PY) scripts/notebooks.py twin $(ONLY)
+
+site: $(READY) ## Render the lessons and the manual into build/site/html
+	rm -rf build/site && mkdir -p build/site/source/docs build/site/source/notebooks
+	cp docs/*.md docs/*.png build/site/source/docs && cp notebooks/*.ipynb build/site/source/notebooks
+	cat README.md docs/site/contents.md > build/site/source/index.md
+	$(PY) -m sphinx -q -W --keep-going -c docs/site build/site/source build/site/html
+
+stress: $(READY) ## Run the stress tests at their full size
+	$(PY) -m pytest -ra --full-size tests/stress
 
 bench: $(READY) ## Install the peers, and run every benchmark
 	$(PY) -m pip install --quiet --constraint constraints.txt --requirement benchmarks/requirements.txt

@@ -14,6 +14,7 @@ from typing import Any
 Message = dict[str, Any]
 
 _LENGTH = struct.Struct("!Q")
+_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 _MOST_DESCRIPTORS = 8
 # A job may have restored SIGPIPE's default action, and a closed channel must not kill it.
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
@@ -78,6 +79,14 @@ class Channel:
                 raise EOFError
             data += part
         return data
+
+
+def is_same_user(connection: socket.socket) -> bool:
+    """Anyone can reach a name in Linux's abstract namespace, or take one that has become free."""
+    if sys.platform != "linux":
+        return True
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return bool(_CREDENTIALS.unpack(credentials)[1] == os.geteuid())
 
 
 def is_readable(descriptor: int, timeout: float | None) -> bool:

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from labkit.frame import Frame
 
-Role = Literal["", "dataset", "optimizer", "hooks", "cache", "garbage"]
+Role = Literal["", "dataset", "optimizer", "hooks", "cache", "garbage", "metric", "predictions"]
 # The fields of a Holding that add up from children to parent.
 FIGURES = (
     *("tensors", "pinned", "graph", "objects", "on_device", "shared"),
@@ -106,6 +106,7 @@ class Census:
     pause: float = 0.0  # seconds
     pid: int = 0
     worker: int | None = None
+    rank: int | None = None
     seconds: float = 0.0
     counts: tuple[int, ...] = ()
 

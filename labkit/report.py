@@ -59,6 +59,11 @@ class Finding:
     estimated: bool = False  # the sizes come from a sample
     doubt: str | None = None  # why it is not certain
     provisional: bool = False  # the job is still running
+    ranks: tuple[int, ...] = ()  # of a distributed job, those that have this fault
+
+    @property
+    def is_hang(self) -> bool:
+        return self.cause in ("fork-deadlock", "stalled-worker")
 
     def __str__(self) -> str:
         from labkit.views.document import to_text

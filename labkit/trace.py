@@ -35,8 +35,9 @@ WAITS: dict[Activity, str] = {
     "unknown": "is waiting",
 }
 
-# What a step can be, the most telling first. Sample.counts follows this order.
-STEP_UNITS = ("batch", "optimizer step", "backward call", "model call")
+# What a step can be, the most telling first. Sample.counts follows this order. Hooks count the first
+# four; the last is a call of the function that `assert_no_leak` was given.
+STEP_UNITS = ("batch", "optimizer step", "backward call", "model call", "step")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,7 @@ class ProcessSample:
     memory: Memory
     worker: int | None = None  # its id, if it is a DataLoader worker
     activity: Activity = "unknown"
+    rank: int | None = None  # in a distributed job; a worker has its trainer's
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,10 +102,14 @@ class StuckProcess:
     native_stack: tuple[str, ...] = ()  # innermost first; only where py-spy may attach
     forked: bool = False
     lost_threads: tuple[str, ...] = ()  # the parent's Python threads, which the fork did not copy
+    rank: int | None = None
+    collectives: int | None = None  # how many it has entered
 
     @property
     def name(self) -> str:
-        return f"process {self.pid}" if self.worker is None else f"worker {self.worker}"
+        parts = {"worker": self.worker, "rank": self.rank}
+        names = [f"{noun} {number}" for noun, number in parts.items() if number is not None]
+        return " of ".join(names) or f"process {self.pid}"
 
     @property
     def place(self) -> Frame | None:
@@ -114,10 +120,11 @@ class StuckProcess:
 
 @dataclass(frozen=True, slots=True)
 class Hang:
-    """A wait for a worker or child that has delivered nothing for `waited` seconds."""
+    """A wait for a worker, child or rank that has delivered nothing for `waited` seconds."""
 
     waited: float
     stuck: tuple[StuckProcess, ...]
+    waiting: tuple[int, ...] = ()  # the ranks that only wait
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +150,15 @@ class Trace:
     censuses: tuple[Census, ...] = ()
     room: Room | None = None
     watched_from_outside: bool = False
+    world_size: int | None = None
+    standstill: Hang | None = None  # this node's ranks, if none advanced; other nodes may tell why
+    is_replayed: bool = False  # a lesson shows it in place of a run on this machine
+
+    @cached_property
+    def ranks(self) -> tuple[int, ...]:
+        """Those of a distributed job's ranks that ran here."""
+        seen = {process.rank for sample in self.samples for process in sample.processes}
+        return tuple(sorted(rank for rank in seen if rank is not None))
 
     @cached_property
     def unit(self) -> str:

@@ -1,7 +1,9 @@
 """Sizes and durations, as people type and read them."""
 
+import itertools
 import math
 import re
+from collections.abc import Iterable
 
 from labkit.errors import LabkitError
 
@@ -53,3 +55,13 @@ def plural(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count:,} {noun}{'es' if noun.endswith(('ch', 's')) else 's'}"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """Such as "rank 3" or "ranks 0–7, 12"."""
+    numbers = sorted(ranks)
+    runs = [
+        [rank for _, rank in run] for _, run in itertools.groupby(enumerate(numbers), lambda p: p[1] - p[0])
+    ]
+    parts = [f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return f"{'rank' if len(numbers) == 1 else 'ranks'} {', '.join(parts)}"

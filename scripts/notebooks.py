@@ -4,6 +4,7 @@ import argparse
 import base64
 import hashlib
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from nbformat import NotebookNode
 NOTEBOOKS = Path(__file__).resolve().parents[1] / "notebooks"
 README_FIGURE = NOTEBOOKS.parent / "docs" / "figure.png"  # from the cell that is tagged "readme"
 CELL_TIMEOUT = 300
+SAVE_RECORDINGS = "from labkit.course import recordings; recordings.save({}, list(globals().values()))"
 METADATA = {
     "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
     "language_info": {"name": "python", "pygments_lexer": "ipython3"},
@@ -66,6 +68,9 @@ def build(twin: Path) -> None:
     """Execute `twin` and save it as a notebook. If a cell fails, nothing is written."""
     target = notebook_of(twin)
     notebook = normalize(jupytext.read(twin, fmt="py:percent"))
+    lesson = re.search(r'course\.begin\(("\d+")\)', twin.read_text(encoding="utf-8"))
+    recorder = [nbformat.v4.new_code_cell(SAVE_RECORDINGS.format(lesson[1]))] if lesson else []
+    notebook.cells += recorder
     client = NotebookClient(
         notebook,
         timeout=CELL_TIMEOUT,
@@ -74,6 +79,7 @@ def build(twin: Path) -> None:
         resources={"metadata": {"path": str(target.parent)}},
     )
     client.execute()
+    del notebook.cells[len(notebook.cells) - len(recorder) :]
     _write(target, nbformat.writes(normalize(notebook)) + "\n")
     for cell in notebook.cells:
         if "readme" in cell.metadata.get("tags", ()):

@@ -2,7 +2,23 @@ import contextlib
 
 import cloudpickle
 import pytest
-from support import Kernel
+from support import Kernel, Shell
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full-size", action="store_true", help="repeat the stress tests many more times")
+
+
+@pytest.fixture
+def full_size(request):
+    return request.config.getoption("--full-size")
+
+
+@pytest.fixture
+def shell(tmp_path):
+    shell = Shell(tmp_path)
+    yield shell
+    shell.close()
 
 
 @pytest.fixture(autouse=True)

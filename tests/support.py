@@ -1,11 +1,16 @@
-"""Waiting, and a real kernel, for tests."""
+"""Waiting, a shell and a real kernel, for tests."""
 
+import contextlib
 import os
+import signal
+import subprocess
+import sys
 import time
 
 import psutil
 
 MB = 10**6
+LABKIT = (sys.executable, "-m", "labkit")
 
 
 def wait_until(condition, seconds=120):
@@ -21,6 +26,36 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+class Shell:
+    """Runs commands in one folder, each in a session of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.started = []
+
+    def script(self, code, name="train.py"):
+        (self.folder / name).write_text(code)
+
+    def start(self, *arguments, program=LABKIT, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [*program, *map(str, arguments)]
+        self.started.append(
+            subprocess.Popen(command, cwd=self.folder, text=True, start_new_session=True, **pipes, **options)
+        )
+        return self.started[-1]
+
+    def run(self, *arguments, stdin="", **options):
+        job = self.start(*arguments, **options)
+        stdout, stderr = job.communicate(stdin, timeout=300)
+        return subprocess.CompletedProcess(job.args, job.returncode, stdout, stderr)
+
+    def close(self):
+        for job in self.started:
+            with job, contextlib.suppress(ProcessLookupError):
+                if job.poll() is None:
+                    os.killpg(job.pid, signal.SIGKILL)
 
 
 class Kernel:

@@ -37,28 +37,49 @@ def monitor(
         save: A file that is kept up to date while the block runs, so that it survives a kill.
         label, hang_after, view: As for `trial`.
     """
-    check_view(view)
-    check_seconds("hang_after", hang_after or 0)
-    if save is not None:
-        check_writable(save)
-    run = Run(Trace(label=str(label)))
-    live = LiveView(run.trace, view, "all")
-    sidecar = _Sidecar(live)
-    pid = os.getpid()
-    ending: Message = {"outcome": "finished"}
+    monitoring = Monitoring(save, label, hang_after, view)
     try:
-        sidecar.start(Settings(label=str(label), hang_after=hang_after), save, view)
-        yield run
+        monitoring.start()
+        yield monitoring.run
     except BaseException as error:
-        ending = describe_ending(error)
-        sidecar.keep_for_last_look(error)
+        monitoring.stop(error)
         raise
-    finally:
-        if os.getpid() == pid:  # a fork that leaves the block must not end its parent's recording
-            run.trace = sidecar.stop(ending) or Trace(label=str(label), outcome=ending["outcome"])
-            with _faults_as_warnings("show the run"):
-                live.finish([run.trace])
-            run._mark_drawn(view)
+    monitoring.stop()
+
+
+class Monitoring:
+    """`monitor`, for callers that cannot use a `with` block."""
+
+    def __init__(self, save: PathLike | None, label: str, hang_after: float, view: str) -> None:
+        check_view(view)
+        check_seconds("hang_after", hang_after or 0)
+        if save is not None:
+            check_writable(save)
+        self.run = Run(Trace(label=str(label)))
+        self._save, self._view = save, view
+        self._settings = Settings(label=str(label), hang_after=hang_after)
+        self._live = LiveView(self.run.trace, view, "all")
+        self._sidecar = _Sidecar(self._live)
+        self._pid = os.getpid()
+
+    @property
+    def latest(self) -> dict[str, float]:
+        """The newest figures, by names that suit a logger. Reading them waits for nothing."""
+        return self._sidecar.latest
+
+    def start(self) -> None:
+        self._sidecar.start(self._settings, self._save, self._view)
+
+    def stop(self, error: BaseException | None = None) -> None:
+        if os.getpid() != self._pid:
+            return  # a fork must not end its parent's recording
+        ending: Message = describe_ending(error)
+        if error:
+            self._sidecar.keep_for_last_look(error)
+        self.run.trace = self._sidecar.stop(ending) or Trace(self._settings.label, ending["outcome"])
+        with _faults_as_warnings("show the run"):
+            self._live.finish([self.run.trace])
+        self.run._mark_drawn(self._view)
 
 
 class _Sidecar:
@@ -69,6 +90,7 @@ class _Sidecar:
         self._replies: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._cleanup = contextlib.ExitStack()
         self._is_recording = False
+        self.latest: dict[str, float] = {}
 
     def start(self, settings: Settings, save: PathLike | None, view: str) -> None:
         with _faults_as_warnings("start recording"):
@@ -111,11 +133,14 @@ class _Sidecar:
                 message = self._channel.receive()
                 if "png" in message:
                     self._live.set_frame(base64.b64decode(message["png"]), message["status"])
+                elif "latest" in message:
+                    self.latest = message["latest"]
                 else:
                     self._replies.put(message)
         except EOFError:
             self._channel.close()
         finally:
+            self.latest = {}
             self._replies.put(None)
 
 

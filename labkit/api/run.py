@@ -68,7 +68,7 @@ class Run(_Displayable):
 
     def save_html(self, path: PathLike) -> None:
         """Write the plot and the report as one page that needs no other file."""
-        write_atomically(path, report_page(self.report, self.trace))
+        write_atomically(path, report_page(self.report, [self.trace]))
 
     def _traces(self) -> list[Trace]:
         return [self.trace]

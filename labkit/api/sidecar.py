@@ -5,15 +5,19 @@ import contextlib
 import os
 import socket
 import sys
+import time
 
 from labkit.channel import Channel, Message
 from labkit.codec import decode, encode
 from labkit.recording.autosave import Autosave
 from labkit.recording.recorder import Recorder, Settings
 from labkit.runfile import save_trace
+from labkit.trace import Trace
+from labkit.units import MB
 from labkit.views.news import News
 from labkit.views.notebook import FramePacer
 
+_LATEST_EVERY = 0.25
 _KILLED = {"outcome": "killed", "error": "The process ended inside the monitored block."}
 
 
@@ -23,6 +27,7 @@ def record(channel: Channel) -> None:
         channel.send({"address": recorder.address})
         channel.receive()
         recorder.start(request["pid"])
+        channel.send({"latest": _latest(recorder.trace(), News())})
         channel.send({"started": True})
         autosave = Autosave(recorder, request["save"], save_trace)
         ending = _follow(channel, recorder, autosave, request) or _KILLED
@@ -35,19 +40,31 @@ def record(channel: Channel) -> None:
 def _follow(channel: Channel, recorder: Recorder, autosave: Autosave, request: Message) -> Message | None:
     """Save and draw until the block ends. Returns how it ended, or None if the process died."""
     pacer = FramePacer(request["view"]) if request["view"] else None
-    news = News()
+    news, told_at = News(), 0.0
     with contextlib.suppress(EOFError):
         # The job's workers may keep the socket open after its death.
         while os.getppid() == request["pid"]:
             if channel.poll(0.05):
                 return channel.receive()
             autosave.save_if_due()
+            if time.monotonic() - told_at > _LATEST_EVERY:
+                channel.send({"latest": _latest(recorder.trace(), news)})
+                told_at = time.monotonic()
             if pacer and pacer.is_due():
                 png, status = pacer.render([recorder.trace()])
                 channel.send({"png": base64.b64encode(png).decode(), "status": status})
             elif not pacer:
                 news.tell(recorder.trace())
     return None
+
+
+def _latest(trace: Trace, news: News) -> dict[str, float]:
+    if not trace.samples:
+        return {}
+    sample = trace.samples[-1]
+    sizes = {"host": sample.memory, "largest_worker": sample.largest_worker, "device": sample.device_memory}
+    figures = {f"memory/{name}_mb": round(size / MB, 1) for name, size in sizes.items() if size}
+    return figures | {"memory/findings": float(len(news.report(trace).findings))}
 
 
 if __name__ == "__main__":

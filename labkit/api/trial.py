@@ -18,6 +18,9 @@ _HANG_AFTER = 30.0
 _TIME_LIMIT = 600.0
 _DEFAULT_SHARE_OF_FREE_MEMORY = 0.8
 
+# By label, the recordings that a lesson shows where this machine cannot run its trials.
+stand_ins: dict[str, Trace] = {}
+
 
 def trial(
     fn: Callable[..., object],
@@ -109,6 +112,8 @@ def run_all(
     live = LiveView(Trace(label=next(iter(entries))), view, detail)
     try:
         for label, entry in entries.items():
+            if not isinstance(entry, Run) and label in stand_ins:
+                entry = Run(stand_ins[label])
             if isinstance(entry, Run):
                 traces.append(dataclasses.replace(entry.trace, label=label))
                 runs[label] = Run(traces[-1], entry.value)

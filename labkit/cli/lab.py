@@ -39,7 +39,7 @@ def execute(options: argparse.Namespace) -> int:
             "-m",
             "jupyterlab",
             "--ip=127.0.0.1",
-            *["--allow-root"] * (os.geteuid() == 0),
+            *["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
         ]
         # Otherwise a user-wide kernel named python3 can win over this environment's.
         os.execve(

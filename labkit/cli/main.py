@@ -25,19 +25,24 @@ class _Parser(argparse.ArgumentParser):
         raise LabkitError(f"{message}. See `{self.prog} --help`.")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
+def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = _Parser(prog="labkit", description="Find out why PyTorch training runs out of memory or hangs.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, allow_abbrev=False)
-        if arguments[:1] == [name]:  # only this one's imports are paid for
+        if name in arguments[:1]:  # only this one's imports are paid for
             command = import_module(f"labkit.cli.{name}")
             subparser.description = command.__doc__
+            subparser.set_defaults(execute=command.execute)
             command.add_arguments(subparser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
     try:
-        options = parser.parse_args(arguments or ["--help"])
-        return int(command.execute(options))
+        options = build_parser(arguments).parse_args(arguments or ["--help"])
+        return int(options.execute(options))
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -1,11 +1,13 @@
-"""Show saved runs or JSON reports again. Several runs get a table too."""
+"""Show saved runs or JSON reports again. The runs of one job's nodes are merged; other runs get a table."""
 
 import argparse
 import sys
 
 from labkit.cli.outputs import add_report_arguments, check_outputs
 from labkit.diagnosis.diagnose import diagnose
+from labkit.diagnosis.nodes import are_nodes_of_one_job, diagnose_nodes, named_by_ranks
 from labkit.errors import LabkitError
+from labkit.report import Report
 from labkit.runfile import load_saved, save_report, write_atomically
 from labkit.trace import Trace
 from labkit.views.document import Block, Paragraph, to_text
@@ -22,19 +24,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    if len(options.files) > 1 and (options.json or options.html):
-        raise LabkitError("--json and --html take one run at a time.")
     check_outputs(options, options.files)
     saved = [load_saved(path) for path in options.files]
     traces = [item for item in saved if isinstance(item, Trace)]
+    if len(traces) == len(saved) and are_nodes_of_one_job(traces):
+        report = diagnose_nodes(traces)
+        _write(options, report, list(map(named_by_ranks, traces)))
+        print(to_text(describe_report(report), sys.stdout))
+        return 0
+    if len(saved) > 1 and (options.json or options.html):
+        raise LabkitError("--json and --html take one run at a time, or the runs of one job's nodes.")
     sections: list[list[Block]] = [summarize(traces)[:1]] if len(traces) > 1 else []
     for item in saved:
-        trace, report = (item, diagnose(item)) if isinstance(item, Trace) else (None, item)
-        blocks = summarize([trace]) if trace else describe_report(report)
+        own, report = ([item], diagnose(item)) if isinstance(item, Trace) else ([], item)
+        blocks = summarize(own) if own else describe_report(report)
         sections.append([*blocks, Paragraph(_UNFINISHED)] if report.outcome == "running" else blocks)
-        if options.json:
-            save_report(report, options.json)
-        if options.html:
-            write_atomically(options.html, report_page(report, trace))
+        _write(options, report, own)
     print("\n\n".join(to_text(blocks, sys.stdout) for blocks in sections))
     return 0
+
+
+def _write(options: argparse.Namespace, report: Report, traces: list[Trace]) -> None:
+    if options.json:
+        save_report(report, options.json)
+    if options.html:
+        write_atomically(options.html, report_page(report, traces))

@@ -8,13 +8,17 @@ from labkit.course.diagrams import diagram
 from labkit.course.graphs import draw_graph, graph_bytes
 from labkit.course.mysteries import guess, investigate, shape_chart
 from labkit.course.photos import photo_paths, write_image_folder, write_photos
+from labkit.course.recordings import begin
+from labkit.course.seat import fit_to_memory
 from labkit.course.threads import wait_for_idle_threads
 
 __all__ = [
+    "begin",
     "check",
     "diagram",
     "draw_batches",
     "draw_graph",
+    "fit_to_memory",
     "graph_bytes",
     "growth",
     "guess",

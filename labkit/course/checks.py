@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from labkit.api.run import Run
-from labkit.api.trial import compare
+from labkit.api.trial import compare, stand_ins
 from labkit.course.exercises import EXERCISES, Exercise
+from labkit.course.seat import safe_budget
 from labkit.errors import LabkitError
 from labkit.units import format_size
 from labkit.views.document import Paragraph
@@ -32,6 +33,8 @@ def check(name: str, yours: Callable[..., Any]) -> Verdict:
     """Run `yours` on fresh data beside a known solution, and judge it. A wrong answer never raises."""
     if name not in EXERCISES:
         raise LabkitError(f"There is no exercise {name!r}. Choose from: {', '.join(EXERCISES)}.")
+    if stand_ins:
+        return Verdict(False, "This machine cannot measure the fault. Compare your fix with the solution.")
     exercise, seed = EXERCISES[name], random.SystemRandom().randrange(2**31)
     with tempfile.TemporaryDirectory(prefix="exercise-") as folder:
         exercise.prepare(folder)
@@ -40,7 +43,7 @@ def check(name: str, yours: Callable[..., Any]) -> Verdict:
                 "yours": lambda: exercise.run(yours, seed, folder),
                 "fixed: the target": lambda: exercise.run(exercise.solution, seed, folder),
             },
-            max_memory=exercise.budget,
+            max_memory=safe_budget(exercise.budget),
             hang_after=exercise.hang_after,
             time_limit=_TIME_LIMIT,
             view=exercise.view,

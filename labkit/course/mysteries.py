@@ -7,9 +7,11 @@ import numpy as np
 
 from labkit.api.run import Run
 from labkit.api.trial import run_all, trial_settings
+from labkit.course.seat import safe_budget
 from labkit.course.sketch import Sketch
 from labkit.recording.shipping import pack_call
 from labkit.report import Cause
+from labkit.units import GB
 from labkit.views.document import Paragraph
 from labkit.views.findings import describe_report
 from labkit.views.notebook import show_blocks
@@ -66,16 +68,16 @@ _SHAPES = (
 
 def investigate(job: Callable[[], object], label: str) -> Run:
     """A trial that shows its plot, and does not say whether anything was found."""
-    settings = trial_settings("1GB", hang_after=30, time_limit=120)
+    settings = trial_settings(safe_budget(GB), hang_after=30, time_limit=120)
     return run_all({label: pack_call(job, ())}, settings, "auto", detail="nothing")[label]
 
 
 def guess(run: Run, *causes: str) -> None:
-    """Name the run's causes, or "healthy", and then see what labkit found. Until then, nothing is given away."""
+    """Name the run's causes, or "healthy", and only then see what labkit found."""
     if not causes or not set(causes) <= set(_ANSWERS):
         show_blocks([Paragraph('Put your answer in place of "?". The causes are in the chart at the top.')])
         return
-    found = {finding.cause for finding in run.report.findings} or {"healthy"}
+    found: set[str] = {finding.cause for finding in run.report.findings} or {"healthy"}
     verdict = (
         "labkit agrees."
         if found == set(causes)

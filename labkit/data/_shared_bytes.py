@@ -44,6 +44,18 @@ class SharedBytes:
         descriptor = descriptor_from(sent)
         return cls(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), descriptor)
 
+    @classmethod
+    def borrow(cls, lent: bytes | str) -> Self:
+        """The inverse of `lend`."""
+        if isinstance(lent, bytes):
+            return cls(lent)
+        descriptor = os.open(lent, os.O_RDONLY)
+        return cls(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), descriptor)
+
+    def lend(self) -> bytes | str:
+        """A path by which this user's other processes can open it while this one lives, or a few bytes."""
+        return self.data[:] if self._descriptor is None else f"/proc/{os.getpid()}/fd/{self._descriptor}"
+
     def send(self) -> Any:
         """What to pickle: a handle for a process that is being started, or else the bytes."""
         handle = None if self._descriptor is None else handle_for_child(self._descriptor, self)

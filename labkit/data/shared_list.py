@@ -5,11 +5,12 @@ import pickle
 import reprlib
 import struct
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any, Self, SupportsIndex, TypeVar, overload
 
 from labkit.data._item_codec import PICKLE_MARK, ItemEncoder, decode_item
+from labkit.data._nodes import build_once_a_node
 from labkit.data._shared_bytes import SharedBytes
 
 T_co = TypeVar("T_co", covariant=True)
@@ -35,6 +36,26 @@ class SharedList(Sequence[T_co]):
         encoder = ItemEncoder()
         self._attach(SharedBytes.join(_lay_out(_encode_each(iter(iterable), encoder))))
         self._definitions = tuple(encoder.definitions)
+
+    @classmethod
+    def per_node(cls, items: Callable[[], Iterable[T_co]], group: Any = None) -> "SharedList[T_co]":
+        """Build the list once on each machine of a torch.distributed job, and share it among its ranks.
+
+        Every rank of `group` must call this, and one on each machine calls `items()`. Outside such a
+        job it is `SharedList(items())`.
+        """
+        if not callable(items):
+            raise TypeError("Pass a function that gives the items, so that only one rank has to make them.")
+
+        def build() -> tuple[SharedBytes, tuple[Any, ...]]:
+            built = cls(items())
+            return built._shared, built._definitions
+
+        shared, definitions = build_once_a_node(build, group)
+        items_here: SharedList[T_co] = cls.__new__(cls)
+        items_here._attach(shared)
+        items_here._definitions = definitions
+        return items_here
 
     def _attach(self, shared: SharedBytes) -> None:
         footer_start = len(shared.data) - _FOOTER.size

@@ -9,6 +9,7 @@ from labkit.diagnosis.causes import (
     accumulated_hooks,
     accumulated_objects,
     accumulated_tensors,
+    frameworks,
     hangs,
     leaked_workers,
     native_memory,
@@ -22,6 +23,7 @@ from labkit.diagnosis.causes import (
 from labkit.diagnosis.forecast import memory_forecast, together
 from labkit.diagnosis.headline import headline
 from labkit.diagnosis.leaks import LEAST_GROWTH, Leak, by_process, find_leaks
+from labkit.diagnosis.ranks import on_ranks, sharing_a_host
 from labkit.diagnosis.series import find_rise
 from labkit.report import Finding, Forecast, Report
 from labkit.trace import Trace
@@ -33,9 +35,7 @@ def diagnose(trace: Trace) -> Report:
     is_running = trace.outcome == "running"
     is_loading = is_running and not trace.steps and trace.seconds < _LOADING_SECONDS
     findings = (
-        []
-        if not trace.samples or (is_loading and not trace.watched_from_outside)
-        else _memory_findings(trace)
+        [] if not trace.samples or (is_loading and not trace.watched_from_outside) else memory_findings(trace)
     )
     has_leak = bool(findings)
     if trace.hang:
@@ -53,25 +53,28 @@ def diagnose(trace: Trace) -> Report:
     )
 
 
-def _memory_findings(trace: Trace) -> list[Finding]:
+def memory_findings(trace: Trace, least_growth: int = LEAST_GROWTH) -> list[Finding]:
     found = [worker_copy_on_write.detect(trace), leaked_workers.detect(trace)]
     for censuses in by_process(trace):
-        leaks = accumulated_hooks.absorb_their_output(list(find_leaks(trace, censuses)))
+        leaks = accumulated_hooks.absorb_their_output(list(find_leaks(trace, censuses, least_growth)))
         own = [_explain(trace, leak) for leak in leaks]
         own += filter(None, [reference_cycle.detect(trace, censuses)])
         native = native_memory.detect(trace, censuses)
         # A leak drags fragmentation along, often several times its own size.
-        found += [*_merged(own, adding=True), native if native and not own else None]
-    findings = _merged(list(filter(None, found)), adding=False)
+        ranks = tuple({census.rank for census in censuses if census.rank is not None})
+        own = merged(own, adding=True) or ([native] if native else [])
+        found += [dataclasses.replace(finding, ranks=ranks) for finding in own]
+    findings = merged(list(filter(None, found)), adding=False)
     if not any(finding.cause == "worker-cache" for finding in findings):
         findings += filter(None, [worker_cache.detect_unnamed(trace)])
-    return sorted(together(findings), key=lambda finding: -finding.bytes)
+    return sorted(together(list(map(sharing_a_host, findings))), key=lambda finding: -finding.bytes)
 
 
 def _explain(trace: Trace, leak: Leak) -> Finding:
     """The most particular cause that fits."""
     return (
         worker_cache.explain(trace, leak)
+        or frameworks.explain(trace, leak)
         or accumulated_hooks.explain(trace, leak)
         or retained_graph.explain(trace, leak)
         or shared_memory_handles.explain(trace, leak)
@@ -81,20 +84,21 @@ def _explain(trace: Trace, leak: Leak) -> Finding:
     )
 
 
-def _merged(findings: list[Finding], adding: bool) -> list[Finding]:
+def merged(findings: list[Finding], adding: bool) -> list[Finding]:
     """One line that fills several holders is one fault, as is the same fault in several processes."""
-    merged: dict[object, Finding] = {}
+    faults: dict[object, Finding] = {}
     for finding in sorted(findings, key=lambda finding: -finding.bytes):
         fault = finding.cause, (finding.file, finding.line) if finding.line else finding.holder
-        first = merged.setdefault(fault, finding)
+        first = faults.setdefault(fault, finding)
+        faults[fault] = on_ranks(first, [finding])
         if adding and first is not finding:
-            merged[fault] = dataclasses.replace(
+            faults[fault] = dataclasses.replace(
                 first,
                 bytes=first.bytes + finding.bytes,
                 evidence=first.evidence.partition(" The same line")[0]
                 + " The same line fills other holders too.",
             )
-    return list(merged.values())
+    return list(faults.values())
 
 
 def _overall_forecast(trace: Trace) -> Forecast | None:

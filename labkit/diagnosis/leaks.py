@@ -76,7 +76,7 @@ def latest_place(track: Sequence[Holding | None]) -> tuple[Frame | None, bool]:
     return (best.place, best.place_was_seen) if best else (None, False)
 
 
-def find_leaks(trace: Trace, censuses: Sequence[Census]) -> Iterator[Leak]:
+def find_leaks(trace: Trace, censuses: Sequence[Census], least_growth: int) -> Iterator[Leak]:
     explained: dict[str | None, list[list[Holding | None]]] = collections.defaultdict(list)
     for key, track in tracks_of(censuses).items():
         latest = next(holding for holding in reversed(track) if holding)
@@ -85,7 +85,7 @@ def find_leaks(trace: Trace, censuses: Sequence[Census]) -> Iterator[Leak]:
         own = [
             _less(holding, [inner[index] for inner in explained[key]]) for index, holding in enumerate(track)
         ]
-        rise = _rise_of(trace, censuses, own, latest)
+        rise = _rise_of(trace, censuses, own, latest, least_growth)
         explained[latest.parent] += [track] if rise else explained[key]
         if rise is None or (before := own[rise.first]) is None or (after := own[rise.peak]) is None:
             continue
@@ -100,13 +100,13 @@ def find_leaks(trace: Trace, censuses: Sequence[Census]) -> Iterator[Leak]:
 
 
 def _rise_of(
-    trace: Trace, censuses: Sequence[Census], track: list[Holding | None], latest: Holding
+    trace: Trace, censuses: Sequence[Census], track: list[Holding | None], latest: Holding, least_growth: int
 ) -> Rise | None:
     def rise(values: list[int], least: int) -> Rise | None:
         return find_rise(trace, censuses, values, least) if max(values) >= least else None
 
     return (
-        rise([holding.total if holding else 0 for holding in track], LEAST_GROWTH)
+        rise([holding.total if holding else 0 for holding in track], least_growth)
         or rise([holding.handles if holding else 0 for holding in track], _LEAST_HANDLES)
         or (
             rise([h.length or 0 if h else 0 for h in track], _LEAST_HOOKS) if latest.role == "hooks" else None
@@ -121,6 +121,8 @@ def _is_fault(trace: Trace, leak: Leak) -> bool:
     if leak.ceiling is not None:
         room = leak.device.limit if leak.device else trace.room and trace.room.reachable
         return rise.is_leak and (trace.ran_out or leak.ceiling > (room or leak.ceiling))
+    if role == "predictions":  # let go of after each evaluation, which is too late for the peak
+        return rise.is_leak or gained.total >= 2 * _LEAST_WASTE
     if leak.is_one_buffer and rise.rises < _LEAST_REBUILDS:
         # Either concatenated to, or replaced by the next phase's larger input.
         return rise.is_leak and leak.place is not None and edits.builds_on_itself(leak.place.source)

@@ -155,6 +155,11 @@ def _has_levelled(
 
 def _ended_soon_after(trace: Trace, start: Moment, top: Moment, gone: Moment) -> bool:
     end = trace.samples[-1]
+    if isinstance(gone, Census) and gone.rank is not None:  # a launcher outlives its ranks
+        alive = (
+            s for s in reversed(trace.samples) if any(process.pid == gone.pid for process in s.processes)
+        )
+        end = next(alive, end)
     return (
         trace.outcome != "running"
         and _span(gone, end, None) <= max(1.5, 0.3 * _span(start, top, None))

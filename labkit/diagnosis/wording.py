@@ -61,6 +61,6 @@ def _doubt(trace: Trace, leak: Leak) -> str | None:
         doubts.append("It grew until the work ended. If all of it is needed and fits, nothing is wrong.")
     elif leak.rise.rises < 5 and not trace.ran_out:
         doubts.append(f"It was seen to rise only {leak.rise.rises} times.")
-    if leak.place and not leak.place_was_seen and leak.holding.role != "cache":
+    if leak.place and not leak.place_was_seen and leak.holding.role not in ("cache", "predictions"):
         doubts.append("The line was read from the source, not seen running.")
     return " ".join(doubts) or None

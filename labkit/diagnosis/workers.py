@@ -10,6 +10,7 @@ from labkit.trace import Sample, Trace
 @dataclass
 class Life:
     pid: int
+    rank: int | None
     samples: list[Sample] = field(default_factory=list)
     private: list[int] = field(default_factory=list)
     anonymous: list[int] = field(default_factory=list)  # private or still shared with the parent
@@ -35,7 +36,7 @@ def worker_lives(trace: Trace) -> list[Life]:
         for process in sample.workers:
             memory = process.memory
             if memory.private is not None and memory.anonymous is not None:
-                life = lives.setdefault(process.pid, Life(process.pid))
+                life = lives.setdefault(process.pid, Life(process.pid, process.rank))
                 life.samples.append(sample)
                 life.private.append(memory.private)
                 life.anonymous.append(memory.anonymous)

@@ -5,8 +5,8 @@ import os
 
 from labkit.channel import nameless_file
 
-# The first four follow trace.STEP_UNITS.
-BATCHES, OPTIMIZER_STEPS, BACKWARD_CALLS, MODEL_CALLS = range(4)
+STEP_COUNTERS = 4  # in the order of trace.STEP_UNITS
+BATCHES, OPTIMIZER_STEPS, BACKWARD_CALLS, MODEL_CALLS = range(STEP_COUNTERS)
 DELIVERIES = 4  # how many waits for a worker have ended
 AWAITED_PID = 5  # the worker being waited for, or 0
 WORKER_NUMBER = 6  # this process's DataLoader worker id plus one, or 0

@@ -111,4 +111,5 @@ def _is_importing_library(frame: FrameType | None) -> bool:
 
 
 gate = _Gate()
-os.register_at_fork(after_in_child=gate.reset)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=gate.reset)

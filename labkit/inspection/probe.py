@@ -17,9 +17,10 @@ import time
 from types import FrameType
 from typing import Any
 
-from labkit.channel import Channel, nameless_file
+from labkit.channel import Channel, is_same_user, nameless_file
 from labkit.inspection.counters import IS_ENDING, Counters
 from labkit.inspection.questions import Answers
+from labkit.inspection.ranks import rank_and_world_size
 from labkit.inspection.stacks import DUMP_SIGNAL
 from labkit.inspection.steps import StepHooks
 
@@ -27,7 +28,7 @@ from labkit.inspection.steps import StepHooks
 class Probe:
     """A connection from this process to the recorder that listens at `address`."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, is_child: bool = False) -> None:
         self.address = address
         connection = socket.socket(socket.AF_UNIX)
         self._channel = Channel(connection)
@@ -35,6 +36,8 @@ class Probe:
         self._closed = False
         try:
             connection.connect(address)
+            if not is_same_user(connection):
+                raise ConnectionRefusedError("another user listens at the recorder's address")
             hooks, dump_file = _process.add(self)
         except BaseException:
             connection.close()
@@ -46,6 +49,8 @@ class Probe:
             "thread": threading.get_ident(),
             "counts": hooks.counters.values.tolist(),
             "lost_threads": _process.lost_threads,
+            "rank": rank_and_world_size(),
+            "is_child": is_child,
         }
         with contextlib.suppress(EOFError):
             self._channel.send(greeting, [hooks.counters.descriptor, dump_file])
@@ -106,7 +111,7 @@ class _Invitation:
         for address in self.addresses:
             if address not in connected:
                 with contextlib.suppress(OSError, RuntimeError):  # the recording is over, or no thread
-                    Probe(address)
+                    Probe(address, is_child=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _accept_invitation, (self.addresses,)

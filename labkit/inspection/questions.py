@@ -9,6 +9,7 @@ from labkit.codec import encode
 from labkit.inspection.census.taker import CensusTaker
 from labkit.inspection.devices import read_devices
 from labkit.inspection.gate import gate
+from labkit.inspection.ranks import collectives_begun, rank_and_world_size
 from labkit.inspection.stacks import describe_ending, stack_of
 from labkit.inspection.steps import StepHooks
 
@@ -47,5 +48,6 @@ class Answers:
     def _stack(self) -> Any:
         return stack_of(self._thread_id)
 
-    def _review_steps(self) -> None:
+    def _review(self) -> Any:
         self._hooks.review()
+        return rank_and_world_size(), collectives_begun()

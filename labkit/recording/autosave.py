@@ -29,4 +29,7 @@ class Autosave:
             try:
                 self._write(trace, self._path)
             except OSError as error:
-                self._recorder.note(f"The run could not be saved to {self._path}: {error.strerror}.")
+                self._recorder.note(
+                    f"The run could not be saved to {self._path}: {error.strerror}. "
+                    "The job is not affected, and the file keeps what was last saved."
+                )

@@ -49,7 +49,7 @@ class Censuses:
         self._schedules = {pid: schedule for pid, schedule in self._schedules.items() if pid in links}
         now = clock()
         delays = {
-            process.pid: self._overdue_by(process, sample, now)
+            process.pid: self._overdue_by(process, links[process.pid].is_rank, sample, now)
             for process in sample.processes
             if process.pid in links and links[process.pid].is_listening
         }
@@ -86,13 +86,18 @@ class Censuses:
             if link.worker is None:
                 counts = link.since_start(counters)
             census = dataclasses.replace(
-                decode(Census, found), pid=link.pid, worker=link.worker, seconds=clock(), counts=counts
+                decode(Census, found),
+                pid=link.pid,
+                worker=link.worker,
+                rank=link.rank,
+                seconds=clock(),
+                counts=counts,
             )
             self.taken = _thinned((*self.taken, census))
             return census, has_grown
 
-    def _overdue_by(self, process: ProcessSample, sample: Sample, now: float) -> float:
-        is_main = process is sample.processes[0]
+    def _overdue_by(self, process: ProcessSample, is_rank: bool, sample: Sample, now: float) -> float:
+        is_main = is_rank or process is sample.processes[0]
         level = process.memory.anonymous or process.memory.rss
         if is_main:
             level += (process.memory.shmem or 0) + sample.device_memory
@@ -141,8 +146,8 @@ def _thinned(censuses: tuple[Census, ...]) -> tuple[Census, ...]:
     by_pid: dict[int, list[Census]] = {}
     for census in censuses:
         by_pid.setdefault(census.pid, []).append(census)
-    if len(by_pid) > MOST_CENSUSES // 12:  # workers that have long ended
-        oldest = min(by_pid, key=lambda pid: by_pid[pid][-1].seconds)
+    if len(by_pid) > MOST_CENSUSES // 12:  # workers go first, and of those the ones that ended long ago
+        oldest = min(by_pid, key=lambda pid: (by_pid[pid][-1].worker is None, by_pid[pid][-1].seconds))
         return tuple(census for census in censuses if census.pid != oldest)
     gaps = [
         (after.seconds - before.seconds, id(census))

@@ -78,28 +78,29 @@ def _examine(waiter: Link, links: Mapping[int, Link]) -> list[StuckProcess]:
             stack = links[awaited].stack() if awaited in links else ()
             return [] if is_starting else [StuckProcess(awaited, None, activity, stack)]
         peers = [link for link in links.values() if link.worker is not None and link.pid != awaited]
-        culprit = _look_at(links[awaited])
-        alike = [peer for peer in map(_look_at, peers) if peer.stack == culprit.stack and _is_busy(peer)]
+        culprit = look_at(links[awaited])
+        alike = [peer for peer in map(look_at, peers) if peer.stack == culprit.stack and _is_busy(peer)]
         stuck = [culprit, *alike]
     else:
         stack = waiter.stack()
-        children = [_look_at(child) for child in _other_children(waiter, links)]
+        children = [look_at(child) for child in _other_children(waiter, links)]
         busy = [child for child in children if _is_busy(child)]
         waits_for_child = bool(stack) and stack[-1].file.startswith(_PLUMBING)
         stuck = busy if waits_for_child and all(child.activity == "lock" for child in busy) else []
-    return [] if any(_is_at_breakpoint(process.stack) for process in stuck) else stuck
+    return [] if any(is_at_breakpoint(process.stack) for process in stuck) else stuck
 
 
 def _other_children(parent: Link, links: Mapping[int, Link]) -> list[Link]:
-    return [link for link in links.values() if link is not parent and link.worker is None]
+    others = [link for link in links.values() if link is not parent]
+    return [link for link in others if link.worker is None and not link.is_rank]
 
 
-def _look_at(link: Link) -> StuckProcess:
+def look_at(link: Link) -> StuckProcess:
     # Asked before the stack, since answering makes a running process wait for the GIL.
     activity = activity_of(link.pid)
     lost = link.lost_threads
     return StuckProcess(
-        link.pid, link.worker, activity, link.stack(), (), lost is not None, tuple(lost or ())
+        link.pid, link.worker, activity, link.stack(), (), lost is not None, tuple(lost or ()), link.rank
     )
 
 
@@ -111,7 +112,7 @@ def _is_busy(process: StuckProcess) -> bool:
     return not takes_from_queue and any(frame.is_user_code for frame in process.stack)
 
 
-def _is_at_breakpoint(stack: tuple[Frame, ...]) -> bool:
+def is_at_breakpoint(stack: tuple[Frame, ...]) -> bool:
     return any(name in frame.file for frame in stack if not frame.is_user_code for name in _DEBUGGERS)
 
 

@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import socket
-import struct
 import sys
 import tempfile
 import threading
@@ -13,16 +12,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from labkit.channel import Channel, is_readable, read_whole
+from labkit.channel import Channel, is_readable, is_same_user, read_whole
 from labkit.codec import decode
 from labkit.errors import LabkitError
 from labkit.frame import Frame
 from labkit.inspection import counters as slot
 from labkit.inspection.counters import Counters
 from labkit.inspection.stacks import DUMP_SIGNAL, parse_dump
-from labkit.trace import STEP_UNITS
-
-_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
 
 def require_unix() -> None:
@@ -40,6 +36,11 @@ class Link:
         self._thread_id = greeting["thread"]
         self._counts_before = greeting["counts"]
         self.lost_threads: list[str] | None = greeting["lost_threads"]
+        self.rank: int | None = None
+        self.world_size: int | None = None
+        self.collectives: int | None = None
+        self._was_started_as_rank = greeting["rank"] is not None and not greeting["is_child"]
+        self._note_rank(greeting["rank"])
         self._counters = Counters(counters)
         self._channel = channel
         self._report_fault = report_fault
@@ -61,8 +62,24 @@ class Link:
         """False while an earlier question is still unanswered."""
         return not self._unanswered or self._channel.poll(0)
 
+    @property
+    def is_rank(self) -> bool:
+        """A rank's own children have its number too, through the environment."""
+        is_trainer = self._was_started_as_rank or self.collectives is not None
+        return self.rank is not None and self.worker is None and is_trainer
+
+    def review(self) -> None:
+        """Let the probe adjust its hooks, and learn where it stands in a distributed job."""
+        if (answer := self.ask("review", timeout=0.2)) is not None:
+            self._note_rank(answer[0])
+            self.collectives = self.collectives if answer[1] is None else answer[1]
+
+    def _note_rank(self, place: Sequence[int] | None) -> None:
+        if place:
+            self.rank, self.world_size = place
+
     def since_start(self, values: Sequence[int]) -> tuple[int, ...]:
-        return tuple(values[index] - self._counts_before[index] for index in range(len(STEP_UNITS)))
+        return tuple(values[index] - self._counts_before[index] for index in range(slot.STEP_COUNTERS))
 
     @property
     def worker(self) -> int | None:
@@ -147,7 +164,7 @@ class Listener:
     def new_links(self) -> list[Link]:
         while is_readable(self._socket.fileno(), 0):
             connection, _ = self._socket.accept()
-            if _is_same_user(connection):
+            if is_same_user(connection):
                 self._silent.append(Channel(connection))
             else:
                 connection.close()
@@ -166,10 +183,3 @@ class Listener:
             channel.close()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _is_same_user(connection: socket.socket) -> bool:
-    if sys.platform != "linux":
-        return True
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return bool(_CREDENTIALS.unpack(credentials)[1] == os.geteuid())

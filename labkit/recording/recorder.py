@@ -6,15 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from labkit.codec import decode
+from labkit.diagnosis.ranks import judge
+from labkit.inspection.counters import STEP_COUNTERS
 from labkit.recording.censuses import Censuses
 from labkit.recording.driver import DriverFigures
 from labkit.recording.hangs import HangWatch
 from labkit.recording.links import Link, Listener
 from labkit.recording.sampler import Sampler
+from labkit.recording.standstill import StandstillWatch
 from labkit.recording.timeline import Timeline
 from labkit.system.limits import memory_limit
 from labkit.system.memory import HAS_PSS
-from labkit.trace import STEP_UNITS, DeviceSample, Hang, Outcome, Room, Sample, Trace
+from labkit.trace import DeviceSample, Hang, Outcome, Room, Sample, Trace
 
 # Samples of many workers are dear, and a short job would get too few.
 _EAGER_SECONDS, _EAGER_DUTY = 2.0, 0.25
@@ -49,11 +52,14 @@ class Recorder:
         self._listener = Listener(self.note)
         self.address = self._listener.address
         self._links: dict[int, Link] = {}  # replaced, never changed, so other threads can read it
-        self._counts = (0,) * len(STEP_UNITS)
+        self._counts = (0,) * STEP_COUNTERS
         self._timeline = Timeline()
         self._devices: tuple[DeviceSample, ...] = ()
         self._driver = DriverFigures()
+        self._devices_by_pid: dict[int, tuple[DeviceSample, ...]] = {}
         self._hang: Hang | None = None
+        self._standstill_watch = StandstillWatch(settings.hang_after)
+        self._world_size: int | None = None
         self._censuses = Censuses(settings.census_interval, settings.census_duty)
         self._room: Room | None = None
         self._has_last_census = False
@@ -104,17 +110,20 @@ class Recorder:
 
     def trace(self, outcome: Outcome = "running", error: str | None = None) -> Trace:
         """What has been measured so far. A passed limit overrides the outcome that it led to."""
+        standstill = None if (self.breach or outcome) == "finished" else self._standstill_watch.standstill
         return Trace(
             label=self.settings.label,
             outcome=self.breach or outcome,
             samples=tuple(self._timeline.samples),
             budget=self.settings.max_memory,
-            hang=self._hang,
+            hang=judge(standstill, self._hang),
             error=None if self.breach else error,
             notes=tuple(self._notes),
             censuses=self._censuses.taken,
             room=self._room,
             watched_from_outside=self.settings.from_outside,
+            world_size=self._world_size,
+            standstill=standstill,
         )
 
     def _stop_threads(self) -> None:
@@ -167,7 +176,8 @@ class Recorder:
     def _take_last_census(self, patience: float) -> None:
         if self.root and not self._has_last_census:
             self._has_last_census = True
-            self._censuses.take(self.root, self._seconds, self._counts, patience, is_last=True)
+            for link in [link for link in self._links.values() if link is self.root or link.is_rank]:
+                self._censuses.take(link, self._seconds, self._counts, patience, is_last=True)
 
     def _count_steps(self) -> None:
         # The loop may run in a child, as it does under a launcher.
@@ -184,22 +194,29 @@ class Recorder:
         if self.breach:
             return
         self._read_devices()
-        if time.monotonic() - self._reviewed_at > 1 and (root := self._links.get(self._pid)):
+        if time.monotonic() - self._reviewed_at > 1:
             self._reviewed_at = time.monotonic()
-            root.ask("review_steps", timeout=0.2)
+            for link in self._links.values():
+                if link.worker is None and link.is_listening:
+                    link.review()
+                    self._world_size = link.world_size or self._world_size
         hang = self._hang_watch.check(self._links)
         if not self.breach:
+            self._standstill_watch.check(self._links)
             self._hang = hang
-            if hang and self.settings.stop_on_hang:
+            if self.settings.stop_on_hang and judge(self._standstill_watch.standstill, hang):
                 self._pass_limit("hung")
         may_look = self._timeline.samples and not (hang or self.breach or self._has_last_census)
         if may_look and self._censuses.take_due(self._links, self._timeline.samples[-1], self._seconds):
             self._hang_watch.overlook_pause()
 
     def _read_devices(self) -> None:
-        root = self._links.get(self._pid)
-        if root and (answer := root.ask("devices", timeout=0.2)) is not None:
-            self._devices = self._driver.add_to(decode(tuple[DeviceSample, ...], answer), self._pid)
+        trainers = {pid: link for pid, link in self._links.items() if pid == self._pid or link.is_rank}
+        known = {pid: devices for pid, devices in self._devices_by_pid.items() if pid in trainers}
+        for pid, link in trainers.items():
+            if (answer := link.ask("devices", timeout=0.2)) is not None:
+                known[pid] = decode(tuple[DeviceSample, ...], answer)
+        self._devices_by_pid, self._devices = known, self._driver.add_to(known)
 
     def _pass_limit(self, outcome: Outcome) -> None:
         self.breach = self.breach or outcome

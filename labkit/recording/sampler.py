@@ -32,10 +32,11 @@ class Sampler:
         if readings[self._pid] is None:
             return None
         workers = {pid: link.worker for pid, link in links.items()}
+        ranks = {pid: link.rank for pid, link in links.items()}
         if self._by_name:
             workers = {pid: number for number, pid in enumerate(filter(is_loader_worker, others))}
         processes = tuple(
-            ProcessSample(pid, reading.memory, workers.get(pid), activity_of(pid))
+            ProcessSample(pid, reading.memory, workers.get(pid), activity_of(pid), ranks.get(pid))
             for pid, reading in readings.items()
             if reading
         )

@@ -20,6 +20,11 @@ from labkit.recording import server_pool
 from labkit.recording.recorder import Recorder, Settings
 from labkit.trace import Outcome, Trace
 
+_NO_FOLDER = (
+    "The temporary folder is read-only or full, so this trial had none of its own, and any temporary files "
+    "that it made were not removed. Set TMPDIR to a folder that you can write to."
+)
+
 
 class TrialProcess:
     """Runs a pickled call in a child. Call `advance` until it returns False, and always `close`."""
@@ -125,6 +130,8 @@ class TrialProcess:
                 shutil.rmtree(self._folder, ignore_errors=True)
         if "pid" in message:
             self._pid, self._folder = message["pid"], message["folder"]
+            if self._folder is None:
+                self._recorder.note(_NO_FOLDER)
         else:
             self._end(message["exit_code"])
 

@@ -30,6 +30,16 @@ def abilities() -> list[Ability]:
     return [_start_method(), _pss(), _memory(), _shared_memory(), _opencv(), _ptrace(), _gpu()]
 
 
+def pss_gap() -> str:
+    return "This system does not say which pages processes share, as Linux does." if _pss().gap else ""
+
+
+def opencv_gap() -> str:
+    opencv = _opencv()
+    text = f"This OpenCV's thread pool is {opencv.found}, and only the one in PyPI's wheel hangs this way."
+    return text if opencv.gap else ""
+
+
 def _start_method() -> Ability:
     default, *_ = methods = multiprocessing.get_all_start_methods()
     if "fork" not in methods:
@@ -47,14 +57,16 @@ def _pss() -> Ability:
     if reading and reading.memory.pss is not None:
         return Ability("PSS", "measured")
     return Ability(
-        "PSS", "not reported", "Shared pages are not counted exactly. For lesson 01, use Linux 4.14 or later."
+        "PSS", "not reported", "Lessons 00, 01, 02 and 06 show recordings. Use Linux 4.14 or later."
     )
 
 
 def _memory() -> Ability:
     limit = memory_limit()
     gap = (
-        "" if limit.available >= 2 * GB else "A lesson needs up to 2 GB. Close programs, or raise the limit."
+        ""
+        if limit.available >= 2 * GB
+        else "Lessons may halve their sizes. Close programs, or raise the limit."
     )
     return Ability(
         "memory limit",
@@ -72,7 +84,7 @@ def _shared_memory() -> Ability:
 
 
 def _opencv() -> Ability:
-    remedy = "Lesson 02 cannot hang. Install opencv-python-headless with pip."
+    remedy = "Lesson 02 shows recordings. Install opencv-python-headless with pip."
     try:
         import cv2
     except ImportError:

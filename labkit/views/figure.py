@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from labkit.trace import Trace
 from labkit.views.memory_plot import Panel, has_common_steps, memory_panels, name_x_axis
 from labkit.views.progress_plot import draw_activity, draw_progress
-from labkit.views.style import EARLIER, WIDTH_PIXELS
+from labkit.views.style import EARLIER, MUTED, WIDTH_PIXELS
 
 # In inches. A fixed layout is several times faster than a solved one, and does not jump about.
 _WIDTH, _LEFT, _RIGHT = 10.0, 0.95, 2.75
@@ -53,6 +53,10 @@ class Plotter:
             panel(axes, traces, by_steps)
             top -= height + _GAP
         assert axes is not None
+        if any(trace.is_replayed for trace in traces):
+            self._figure.text(
+                0.99, 0.98, "RECORDING", ha="right", va="top", size=14, weight="bold", color=MUTED
+            )
         end = max((trace.steps if by_steps else trace.seconds for trace in traces), default=0)
         axes.set_xlim(0, max(end, 1) * 1.02)
         name_x_axis(axes, traces, by_steps)

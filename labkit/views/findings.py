@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from labkit.report import Finding, Forecast, Report
-from labkit.units import format_duration, format_size, plural
+from labkit.units import format_duration, format_size, name_ranks, plural
 from labkit.views.document import Block, Callout, Code, Labelled, Paragraph, Table
 from labkit.views.hangs import describe_stacks
 
@@ -24,9 +24,8 @@ def describe_report(report: Report) -> list[Block]:
     if report.error:
         blocks.append(Code(report.error))
     for finding in report.findings:
-        is_hang = report.hang and finding.cause in ("fork-deadlock", "stalled-worker")
         blocks.append(
-            describe_finding(finding, describe_stacks(report.hang) if report.hang and is_hang else [])
+            describe_finding(finding, describe_stacks(report.hang) if report.hang and finding.is_hang else [])
         )
     if report.breakdown:
         rows = [
@@ -48,6 +47,9 @@ def describe_report(report: Report) -> list[Block]:
 def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool = False) -> Block:
     title = Paragraph(("Provisional: " if finding.provisional else "") + finding.title, strong=True)
     rows: list[tuple[str, Paragraph | Code]] = []
+    if finding.ranks and not finding.is_hang:
+        each = "; the figures are for one" if len(finding.ranks) > 1 else ""
+        rows.append(("On", Paragraph(name_ranks(finding.ranks) + each)))
     if finding.file:
         rows.append((f"{finding.file}:{finding.line}", Code(finding.source or "")))
     if brief:

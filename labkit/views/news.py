@@ -22,6 +22,7 @@ class News:
     def __init__(self) -> None:
         self._report = Report()
         self._due_at = 0.0
+        self._notes_told = 0
         self._announced: dict[tuple[Cause, str | None], float] = {}
 
     def report(self, trace: Trace) -> Report:
@@ -35,13 +36,15 @@ class News:
     def tell(self, trace: Trace) -> None:
         """Write each finding that has appeared or been withdrawn since the last call to standard error."""
         report = self.report(trace)
+        for note in trace.notes[self._notes_told :]:  # a full disk should not wait for the job's end
+            say([Paragraph(note)])
+        self._notes_told = len(trace.notes)
         current = {(finding.cause, finding.holder): finding for finding in report.findings}
         for key, finding in current.items():
             if key not in self._announced:
                 # A hang may never get a final report, so all of it is told now.
-                is_hang = report.hang and finding is report.findings[0]
-                stacks = describe_stacks(report.hang) if report.hang and is_hang else []
-                say([describe_finding(finding, stacks, brief=not is_hang)])
+                stacks = describe_stacks(report.hang) if report.hang and finding.is_hang else []
+                say([describe_finding(finding, stacks, brief=not finding.is_hang)])
         self._announced |= dict.fromkeys(current, trace.seconds)
         for (cause, holder), seen_at in list(self._announced.items()):
             # What is released as the job ends is still a finding, so wait and see.

@@ -3,6 +3,7 @@
 import base64
 import html
 import platform
+from collections.abc import Sequence
 from importlib import metadata
 
 from labkit.report import Report
@@ -17,12 +18,12 @@ _STYLE = (
 )
 
 
-def report_page(report: Report, trace: Trace | None) -> str:
+def report_page(report: Report, traces: Sequence[Trace]) -> str:
     from labkit.views.figure import Plotter
 
     figure = ""
-    if trace:
-        png = base64.b64encode(Plotter("progress" if trace.hang else "auto").png([trace])).decode()
+    if traces:
+        png = base64.b64encode(Plotter().png(traces)).decode()
         figure = f'<img alt="The run as a plot" src="data:image/png;base64,{png}">'
     title = html.escape(f"labkit report: {report.label}" if report.label else "labkit report")
     return (

@@ -19,6 +19,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import labkit
 from labkit import course
 
+live = course.begin("00")  # False where this machine cannot show it; the plots are then recordings
+
 # %% [markdown]
 # ## Watch a loop fail
 #

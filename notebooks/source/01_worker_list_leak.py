@@ -30,6 +30,9 @@ from torch.utils.data import DataLoader, Dataset
 import labkit
 from labkit import course
 
+live = course.begin("01")  # False where this machine cannot show it; the plots are then recordings
+SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
+
 # %% [markdown]
 # ## The broken code
 #
@@ -39,7 +42,7 @@ from labkit import course
 # decoding**, and the loop has no model. Neither has a part in the leak. A run further down decodes real files.
 
 # %%
-COUNT = 500_000
+COUNT = int(500_000 * SCALE)
 
 
 class Photos(Dataset):
@@ -72,7 +75,7 @@ def read_all(dataset, workers=4, epochs=1):
 # %%
 # PyTorch warns when there are more workers than cores. Here that only costs time.
 os.environ["PYTHONWARNINGS"] = "ignore:This DataLoader will create"
-broken = labkit.trial(lambda: read_all(Photos(COUNT)), label="broken: 4 workers", max_memory="1.5GB")
+broken = labkit.trial(lambda: read_all(Photos(COUNT)), label="broken: 4 workers", max_memory=BUDGET)
 
 # %% [markdown]
 # Memory rises, and the lower plot shows where: in every worker, by the same amount. Then it levels off.
@@ -97,7 +100,7 @@ knob = labkit.compare(
         "no workers": lambda: read_all(Photos(COUNT), workers=0),
         "control: no paths": lambda: read_all(NoPaths()),
     },
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %%
@@ -133,16 +136,15 @@ def private_megabytes_after(reads):
     return (psutil.Process().memory_full_info().uss - before) / 1e6
 
 
-with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as fresh_child:
-    shares = [0.001, 0.01, 0.03, 0.1, 0.3, 1]
-    copies = fresh_child.map(private_megabytes_after, [int(share * COUNT) for share in shares], chunksize=1)
+if live:
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as fresh_child:
+        shares = [0.001, 0.01, 0.03, 0.1, 0.3, 1]
+        copies = fresh_child.map(private_megabytes_after, [int(share * COUNT) for share in shares], 1)
+    for share, megabytes in zip(shares, copies, strict=True):
+        print(f"Reading {share:6.1%} of the paths copies {megabytes:3.0f} MB.")
+    assert copies[0] < copies[-1] / 5, "a few reads should copy little"
+    assert copies[3] > copies[-1] * 0.85, "reading a tenth of the paths should copy nearly all of them"
 paths.clear()
-
-pd.DataFrame({"MB copied": map(round, copies)}, index=[f"{share:.1%} of the paths" for share in shares])
-
-# %%
-assert copies[0] < copies[-1] / 5, "a few reads should copy little"
-assert copies[3] > copies[-1] * 0.85, "reading a tenth of the paths should copy nearly all of them"
 
 # %% [markdown]
 # ### Why it levels off
@@ -155,7 +157,7 @@ assert copies[3] > copies[-1] * 0.85, "reading a tenth of the paths should copy 
 
 # %%
 epochs = labkit.trial(
-    lambda: read_all(Photos(COUNT), workers=2, epochs=2), label="broken: 2 epochs", max_memory="1.5GB"
+    lambda: read_all(Photos(COUNT), workers=2, epochs=2), label="broken: 2 epochs", max_memory=BUDGET
 )
 
 # %%
@@ -219,7 +221,7 @@ fixes = labkit.compare(
         "fixed: np.array": lambda: read_all(Photos(COUNT, as_array)),
         "fixed: SharedList": lambda: read_all(Photos(COUNT, labkit.SharedList)),
     },
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %%
@@ -275,7 +277,7 @@ failures = labkit.compare(
         "broken: gc.freeze()": read_frozen,
         "fixed: SharedList": fixes["fixed: SharedList"],
     },
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %%
@@ -332,7 +334,7 @@ folders = labkit.compare(
         "broken: ImageFolder": lambda: decode(ImageFolder),
         "fixed: labkit.ImageFolder": lambda: decode(labkit.ImageFolder),
     },
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %%
@@ -409,7 +411,9 @@ course.check("captions", total_weight)
 #
 # ## Explore
 #
-# Does the batch size matter? What does `spawn` do to the curve? Earlier runs stay as faint lines, and no setting can pass the budget.
+# Does the batch size matter? What does `spawn` do to the curve?
+#
+# Earlier runs stay as faint lines, and no setting can pass the budget.
 
 
 # %%
@@ -425,7 +429,7 @@ labkit.explore(
     paths=[50_000, 200_000, 500_000, 1_000_000],
     start=["fork", "forkserver", "spawn"],
     batch_size=[50, 250, 1000],
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %% [markdown]

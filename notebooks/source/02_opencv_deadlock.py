@@ -26,6 +26,9 @@ from torch.utils.data import DataLoader, Dataset
 import labkit
 from labkit import course
 
+live = course.begin("02")  # False where this machine cannot show it; the plots are then recordings
+_, BUDGET = course.fit_to_memory()
+
 # %% [markdown]
 # ## The broken code
 #
@@ -92,7 +95,7 @@ def train(prepare=preview, start="fork", init=two_threads, batches=200):
 # batch. Your kernel is safe.
 
 # %%
-broken = labkit.trial(train, label="broken", view="progress", hang_after=3, max_memory="1.5GB")
+broken = labkit.trial(train, label="broken", view="progress", hang_after=3, max_memory=BUDGET)
 
 # %%
 assert broken.outcome == "hung", "the loader should hang"
@@ -124,7 +127,7 @@ knob = labkit.compare(
     },
     view="progress",
     hang_after=3,
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %%
@@ -158,22 +161,21 @@ def look():
     return len(thread_ids()), cv2.getNumThreads()
 
 
-cv2.setNumThreads(1)  # ends the helpers of an earlier run of this cell
-cv2.setNumThreads(4)
-before = thread_ids()
-cv2.cvtColor(np.zeros((224, 224, 3), np.uint8), cv2.COLOR_BGR2RGB)
-after_small = len(thread_ids() - before)
-cv2.cvtColor(np.zeros((1200, 1600, 3), np.uint8), cv2.COLOR_BGR2RGB)
-after_large = len(thread_ids() - before)
-with multiprocessing.get_context("fork").Pool(1) as child:
-    real, believed = child.apply(look)
+if live:
+    cv2.setNumThreads(1)  # ends the helpers of an earlier run of this cell
+    cv2.setNumThreads(4)
+    before = thread_ids()
+    cv2.cvtColor(np.zeros((224, 224, 3), np.uint8), cv2.COLOR_BGR2RGB)
+    after_small = len(thread_ids() - before)
+    cv2.cvtColor(np.zeros((1200, 1600, 3), np.uint8), cv2.COLOR_BGR2RGB)
+    after_large = len(thread_ids() - before)
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        real, believed = child.apply(look)
 
-print(f"A small image started {after_small} helper threads, and a large one {after_large}.")
-print(f"The forked child has {real} thread. OpenCV in that child reports {believed}.")
-
-# %%
-assert (after_small, after_large) == (0, 3), "only the large image should start the pool"
-assert (real, believed) == (1, 4), "the child should inherit the pool's record, but not its threads"
+    print(f"A small image started {after_small} helper threads, and a large one {after_large}.")
+    print(f"The forked child has {real} thread. OpenCV in that child reports {believed}.")
+    assert (after_small, after_large) == (0, 3), "only the large image should start the pool"
+    assert (real, believed) == (1, 4), "the child should inherit the pool's record, but not its threads"
 
 # %% [markdown]
 # The worker's record of the pool is wrong, which does no harm until OpenCV tries to *shrink* the pool. It
@@ -213,7 +215,7 @@ assert finding.cause == "fork-deadlock" and "cv2.cvtColor" in finding.source
 runs = labkit.compare(
     {"broken": broken, "fixed": lambda: train(init=labkit.opencv_worker_init)},
     view="progress",
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %%
@@ -240,7 +242,7 @@ cures = labkit.compare(
         "fixed: forkserver": lambda: train(start="forkserver", batches=50),
     },
     view="progress",
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %%
@@ -276,7 +278,7 @@ failures = labkit.compare(
     },
     view="progress",
     hang_after=3,
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %%
@@ -363,7 +365,9 @@ course.check("brightness", total_brightness)
 #
 # ## Explore
 #
-# Which combinations hang, and when? Earlier runs stay as faint lines, and no setting can pass the budget.
+# Which combinations hang, and when?
+#
+# Earlier runs stay as faint lines, and no setting can pass the budget.
 
 
 # %%
@@ -384,7 +388,7 @@ labkit.explore(
     batches=[10, 50, 200],
     view="progress",
     hang_after=3,
-    max_memory="1.5GB",
+    max_memory=BUDGET,
 )
 
 # %% [markdown]

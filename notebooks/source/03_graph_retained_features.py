@@ -29,7 +29,9 @@ from labkit import course
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
 
 device = course.pick_device()
-budget = "1.5GB" if device == "cpu" else None  # a GPU's driver needs host memory of its own
+SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
+STEPS = int(300 * SCALE)
+budget = BUDGET if device == "cpu" else None  # a GPU's driver needs host memory of its own
 print(f"Tensors go to: {device}")
 
 # %% [markdown]
@@ -60,7 +62,7 @@ def train(keep=lambda feature: feature, width=2048):
     model = Net(width).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     features = []
-    for inputs, labels in batches(300):
+    for inputs, labels in batches(STEPS):
         logits, feature = model(inputs)
         optimizer.zero_grad()
         cross_entropy(logits, labels).backward()
@@ -78,7 +80,7 @@ def train(keep=lambda feature: feature, width=2048):
 broken = labkit.trial(train, label="broken", max_memory=budget)
 
 # %%
-kept_bytes = 300 * 256 * 8 * 4
+kept_bytes = STEPS * 256 * 8 * 4
 assert course.growth(broken) > 100 * kept_bytes, "memory should grow by far more than the features' size"
 
 # %% [markdown]
@@ -137,7 +139,7 @@ held.map("{:,}".format)
 # %%
 a_step, after_detach, after_backward = held["graph-held bytes"]
 assert a_step > 200 * feature.nbytes and after_detach == after_backward == 0
-assert 0.7 < course.growth(broken) / (300 * a_step) < 1.5, "300 such graphs should explain the growth"
+assert 0.7 < course.growth(broken) / (STEPS * a_step) < 1.5, "one such graph a step should explain the growth"
 
 # %% [markdown]
 # ## The diagnosis
@@ -203,7 +205,7 @@ for label in ("broken: clone()", "broken: cpu()"):
 def validate(number=lambda loss: loss):
     model = nn.Sequential(nn.Linear(64, 2048), nn.ReLU(), nn.Linear(2048, 10)).to(device).eval()
     total = 0
-    for inputs, labels in batches(300):
+    for inputs, labels in batches(STEPS):
         total += number(cross_entropy(model(inputs), labels))
 
 
@@ -218,7 +220,7 @@ totals = labkit.compare(
 
 # %%
 summed, as_float, without_graph = map(course.growth, totals.values())
-assert summed > 400e6 and max(as_float, without_graph) < summed / 4
+assert summed > 400e6 * SCALE and max(as_float, without_graph) < summed / 4
 assert [finding.holder for finding in totals["broken: total += loss"].report.findings] == ["total"]
 
 # %% [markdown]
@@ -331,7 +333,9 @@ course.check("prototype", fit)
 #
 # ## Explore
 #
-# Which of these decide how fast it grows? Earlier runs stay as faint lines, and no setting can pass the budget.
+# Which of these decide how fast it grows?
+#
+# Earlier runs stay as faint lines, and no setting can pass the budget.
 
 
 # %%

@@ -28,7 +28,8 @@ from labkit import course
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
 
 device = course.pick_device()
-LIMIT = "900MB"
+SCALE = course.fit_to_memory()[0] if device == "cpu" else 1  # 1, unless memory is short
+STEPS, LIMIT = int(400 * SCALE), 300e6 + 600e6 * SCALE
 budget = LIMIT if device == "cpu" else None  # on a GPU, PyTorch itself enforces the limit
 print(f"Tensors go to: {device}")
 
@@ -50,7 +51,7 @@ def evaluate(keep=lambda logits, labels: logits, predictions=None):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(32, 500), nn.ReLU(), nn.Linear(500, 250)).to(device).eval()
     predictions = [] if predictions is None else predictions
-    for inputs, labels in batches(400):
+    for inputs, labels in batches(STEPS):
         logits = model(inputs)
         predictions.append(keep(logits, labels))
     return len(predictions)
@@ -88,7 +89,7 @@ knob = labkit.compare({"broken": broken, "no_grad()": evaluate_no_grad}, max_mem
 # %%
 no_grad = knob["no_grad()"]
 assert no_grad.outcome == "finished", "without graphs it should fit"
-assert course.growth(no_grad) > 300e6, "but the logits themselves should still pile up"
+assert course.growth(no_grad) > 300e6 * SCALE, "but the logits themselves should still pile up"
 
 # %% [markdown]
 # Now it fits, but the line still rises. Twice as much data would end the same way.
@@ -180,8 +181,8 @@ fixes = labkit.compare(
 # %%
 for label in ("fixed: item()", "fixed: TensorSpool"):
     assert course.growth(fixes[label]) < course.growth(no_grad) / 4, f"{label} should stay flat"
-assert fixes["fixed: TensorSpool"].value == 400 * 1000, "every prediction should come back from the disk"
-assert fixes["cpu()"].trace.growth > 300e6, "cpu() should fill host memory"
+assert fixes["fixed: TensorSpool"].value == STEPS * 1000, "every prediction should come back from the disk"
+assert fixes["cpu()"].trace.growth > 300e6 * SCALE, "cpu() should fill host memory"
 assert (fixes["cpu()"].trace.device_growth or 0) < 100e6, "and leave a device alone"
 
 # %% [markdown]
@@ -205,7 +206,7 @@ slices = labkit.compare(
 
 # %%
 view, copy = map(course.growth, slices.values())
-assert view > 300e6, "the views should keep every batch of logits"
+assert view > 300e6 * SCALE, "the views should keep every batch of logits"
 assert copy < view / 4, "the copies should not"
 assert [finding.cause for finding in slices["broken: logits[:, 0]"].report.findings] == ["pinned-storage"]
 
@@ -319,7 +320,9 @@ course.check("confidence", confidences)
 #
 # ## Explore
 #
-# The report said that a smaller batch does not help. Is that so? Earlier runs stay as faint lines, and no setting can pass the budget.
+# The report said that a smaller batch does not help. Is that so?
+#
+# Earlier runs stay as faint lines, and no setting can pass the budget.
 
 
 # %%

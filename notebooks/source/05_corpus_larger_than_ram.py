@@ -30,6 +30,9 @@ from torch.utils.data import DataLoader, Dataset, Subset
 import labkit
 from labkit import course
 
+SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
+LIMIT = 250e6 + 400e6 * SCALE
+
 # %% [markdown]
 # ## The broken code
 #
@@ -44,7 +47,7 @@ def inflate(path):
 
 folder = tempfile.TemporaryDirectory()  # removed when the kernel shuts down
 PER_FILE = 200
-paths = course.write_corpus(files=500, records_per_file=PER_FILE, folder=folder.name)
+paths = course.write_corpus(files=int(500 * SCALE), records_per_file=PER_FILE, folder=folder.name)
 COUNT, on_disk = len(paths) * PER_FILE, sum(map(os.path.getsize, paths))
 print(f"{COUNT:,} records, {on_disk / 1e6:.0f} MB on disk. One of them:")
 print(inflate(paths[0])[:150].decode(), "…")
@@ -87,7 +90,7 @@ def epoch(dataset, workers=0):
 # ## Run it
 
 # %%
-broken = labkit.trial(lambda: epoch(LoadEverything(paths)), label="broken", view="time", max_memory="650MB")
+broken = labkit.trial(lambda: epoch(LoadEverything(paths)), label="broken", view="time", max_memory=LIMIT)
 
 # %%
 assert broken.outcome == "over-budget" and broken.trace.steps == 0, "it should die before its first batch"
@@ -237,7 +240,7 @@ store = labkit.pack(paths, f"{folder.name}/corpus.arrow", progress=False)
 fixes = labkit.compare(
     {"broken": broken, "fixed: HDF5": lambda: epoch(hdf5), "fixed: RecordStore": lambda: epoch(store)},
     view="time",
-    max_memory="650MB",
+    max_memory=LIMIT,
 )
 
 # %%
@@ -351,7 +354,9 @@ course.check("shuffle", shuffled)
 #
 # ## Explore
 #
-# How many files fit in memory? What do workers add to each Dataset? Earlier runs stay as faint lines, and no setting can pass the budget.
+# How many files fit in memory? What do workers add to each Dataset?
+#
+# Earlier runs stay as faint lines, and no setting can pass the budget.
 
 
 # %%
@@ -365,10 +370,10 @@ def read_with(dataset="load everything", files=100, workers=0):
 labkit.explore(
     read_with,
     dataset=["load everything", "RecordStore"],
-    files=[50, 100, 200, 500],
+    files=[50, 100, 200, len(paths)],
     workers=range(3),
     view="time",
-    max_memory="1GB",
+    max_memory=BUDGET,
 )
 
 # %% [markdown]

@@ -29,6 +29,9 @@ from torch.utils.data import DataLoader, Dataset
 import labkit
 from labkit import course
 
+live = course.begin("06")  # False where this machine cannot show it; the plots are then recordings
+SCALE, _ = course.fit_to_memory()  # 1, unless memory is short
+LIMIT = 250e6 + 600e6 * SCALE
 fork = multiprocessing.get_context("fork")
 
 # %% [markdown]
@@ -56,7 +59,7 @@ class Remote(Dataset):
 
 def job(stuck=None, init=None, device="cpu"):
     torch.set_num_threads(1)
-    weights = [torch.ones(10_000_000, device=device) for _ in range(10)]
+    weights = [torch.ones(10_000_000, device=device) for _ in range(int(10 * SCALE))]
     for _ in DataLoader(Remote(stuck), num_workers=1, worker_init_fn=init, multiprocessing_context=fork):
         time.sleep(0.15)
     return len(weights)
@@ -88,7 +91,7 @@ def kill_and_restart(clean_up=lambda workers: None, **options):
 # ## Run it
 
 # %%
-broken = labkit.trial(kill_and_restart, label="broken", view="time", max_memory="850MB")
+broken = labkit.trial(kill_and_restart, label="broken", view="time", max_memory=LIMIT)
 
 # %%
 assert broken.outcome == "over-budget", "the second job should not fit beside what the first has left"
@@ -101,7 +104,7 @@ assert broken.outcome == "over-budget", "the second job should not fit beside wh
 # Turn one knob: start the second job on a clean machine.
 
 # %%
-knob = labkit.compare({"broken": broken, "one job alone": job}, view="time", max_memory="850MB")
+knob = labkit.compare({"broken": broken, "one job alone": job}, view="time", max_memory=LIMIT)
 
 # %%
 assert knob["one job alone"].outcome == "finished", "by itself, the job should fit"
@@ -125,8 +128,8 @@ course.diagram("orphaned worker")
 
 # %%
 device = "cuda" if course.pick_device() == "cuda" else "cpu"
-orphans = kill_a_stuck_job(device=device)
-print(f"The killed job had its weights on: {device}")
+orphans = kill_a_stuck_job(device=device) if live else []
+print(f"The killed job had its weights on: {device}" if live else "Skipped on this machine.")
 
 # %% [markdown]
 # `labkit.leftovers()`, or `labkit leftovers` in a terminal, lists every process that holds a GPU or has PyTorch
@@ -137,7 +140,7 @@ found = labkit.leftovers(pids=[*orphans, os.getpid()])
 found
 
 # %%
-assert [process.verdict for process in found] == ["leftover", "in-use"]
+assert not live or [process.verdict for process in found] == ["leftover", "in-use"]
 
 # %% [markdown]
 # | verdict | meaning | what to do |
@@ -183,7 +186,7 @@ fixes = labkit.compare(
         "fixed: die with parent": lambda: kill_and_restart(init=die_with_parent),
     },
     view="time",
-    max_memory="850MB",
+    max_memory=LIMIT,
 )
 
 # %%
@@ -293,7 +296,7 @@ course.check("supervise", supervise)
 #
 # The same bug, in other clothes. Where is it?
 #
-# ```python
+# ```text
 # $ python train.py
 # ^Z
 # [1]+  Stopped    python train.py
@@ -316,7 +319,9 @@ course.check("supervise", supervise)
 #
 # ## Explore
 #
-# Which of these leave room for the second job? Earlier runs stay as faint lines, and no setting can pass the budget.
+# Which of these leave room for the second job?
+#
+# Earlier runs stay as faint lines, and no setting can pass the budget.
 
 
 # %%
@@ -330,7 +335,7 @@ labkit.explore(
     prevention=["none", "die with parent"],
     clean_up=["none", "end orphans"],
     view="time",
-    max_memory="850MB",
+    max_memory=LIMIT,
 )
 
 # %% [markdown]

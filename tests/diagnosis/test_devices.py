@@ -39,7 +39,7 @@ def test_growth_on_a_device_alone_makes_a_census_due():
     def is_due(allocated):
         censuses = Censuses(interval=0.1, duty=0.1)
         for sample in (_sample(0, UNIT, UNIT), _sample(1, allocated, allocated)):
-            overdue_by = censuses._overdue_by(sample.processes[0], sample, now=0.5)
+            overdue_by = censuses._overdue_by(sample.processes[0], False, sample, now=0.5)
         return overdue_by >= 0
 
     assert is_due(2 * UNIT) and not is_due(UNIT)

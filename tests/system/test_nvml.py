@@ -110,7 +110,7 @@ def test_drivers_figure_is_matched_by_uuid(answer, monkeypatch):
     monkeypatch.setattr(driver, "pids_are_the_hosts", lambda: True)
     answer("DeviceGetComputeRunningProcesses", _entries(p10=7, p11=9))
     devices = DeviceSample("cuda:0", 1, 2, uuid="other"), DeviceSample("cuda:1", 1, 2, uuid="abc")
-    assert [(d.driver, d.uuid) for d in driver.DriverFigures().add_to(devices, 11)] == [(None, ""), (9, "")]
+    assert [(d.driver, d.uuid) for d in driver.DriverFigures().add_to({11: devices})] == [(None, ""), (9, "")]
 
 
 @pytest.mark.slow

@@ -44,7 +44,8 @@ def _run_brightness(answer: Answer, seed: int, _folder: str) -> Result:
 def _sum_brightness(paths: list[str]) -> int:
     import cv2
 
-    return sum(int(cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2GRAY).mean()) for path in paths)  # type: ignore[arg-type]
+    images: Iterator[Any] = map(cv2.imread, paths)
+    return sum(int(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY).mean()) for image in images)
 
 
 def _brightness(paths: Any) -> int:

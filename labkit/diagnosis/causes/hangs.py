@@ -1,9 +1,11 @@
-"""A child waits for a lock or thread that the fork did not copy, or gets nowhere for another reason."""
+"""A child waits for a lock or thread that the fork did not copy, or it or a rank gets nowhere."""
+
+import dataclasses
 
 from labkit.diagnosis.wording import located
 from labkit.report import Finding
 from labkit.trace import WAITS, Activity, Hang, StuckProcess
-from labkit.units import format_duration
+from labkit.units import format_duration, name_ranks
 
 _LESSON = "02_opencv_deadlock"
 _START_AFRESH = 'start workers with `multiprocessing_context="forkserver"`'
@@ -14,17 +16,54 @@ _STALL_FIXES: dict[Activity, str] = {
     "stopped": "Resume it with `kill -CONT`, and find what stopped it.",
     "lock": "Find who should release the lock or fill the queue, and give the wait a timeout.",
 }
+_MAY_BE_SLOW = "It may only be slow. If so, raise `hang_after`."
 _GIVE_TIMEOUT = "Give the read a timeout, and check that its other end is alive."
 
 
 def detect(hang: Hang) -> Finding:
+    stuck = tuple(sorted({process.rank for process in hang.stuck if process.rank is not None}))
+    if hang.waiting and hang.waiting == stuck:
+        return _all_wait(hang)
+    finding = _of_rank(hang) if hang.waiting and hang.stuck[0].worker is None else _of_child(hang)
+    verb = "waits" if len(hang.waiting) == 1 else "wait"
+    others = f" {name_ranks(hang.waiting).capitalize()} only {verb} for it." if hang.waiting else ""
+    return dataclasses.replace(finding, ranks=stuck, evidence=finding.evidence + others)
+
+
+def _all_wait(hang: Hang) -> Finding:
+    return Finding(
+        "stalled-worker",
+        "The job hangs: every rank that was recorded waits in a collective.",
+        f"No step was made for {format_duration(hang.waited)}.",
+        "If the job has other nodes, give all their saved runs to `labkit report`. Otherwise the ranks "
+        "disagree on which collective comes next: run with `TORCH_DISTRIBUTED_DEBUG=DETAIL`.",
+        lesson=_LESSON,
+        ranks=hang.waiting,
+        **located(hang.stuck[0].place),
+    )
+
+
+def _of_rank(hang: Hang) -> Finding:
+    process = hang.stuck[0]
+    return Finding(
+        "stalled-worker",
+        f"The job hangs: {process.name} has not reached the collective that the others are in.",
+        f"No rank made a step for {format_duration(hang.waited)}: {process.name} {WAITS[process.activity]}.",
+        _STALL_FIXES.get(process.activity, _GIVE_TIMEOUT),
+        lesson=_LESSON,
+        doubt=None if process.activity == "lock" else _MAY_BE_SLOW,
+        **located(process.place),
+    )
+
+
+def _of_child(hang: Hang) -> Finding:
     process = hang.stuck[0]
     evidence = (
         f"Nothing arrived for {format_duration(hang.waited)}: {process.name} {WAITS[process.activity]}."
     )
     if not _is_fork_deadlock(process):
         fix = _STALL_FIXES.get(process.activity, _GIVE_TIMEOUT)
-        doubt = "It may only be slow. If so, raise `hang_after`." if process.activity != "lock" else None
+        doubt = _MAY_BE_SLOW if process.activity != "lock" else None
         title = f"The job hangs: {process.name} makes no progress."
         return Finding(
             "stalled-worker", title, evidence, fix, lesson=_LESSON, doubt=doubt, **located(process.place)

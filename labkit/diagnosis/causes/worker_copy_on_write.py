@@ -1,5 +1,7 @@
 """Forked workers copy Python objects by reading them."""
 
+import dataclasses
+
 from labkit.diagnosis import edits
 from labkit.diagnosis.forecast import memory_forecast
 from labkit.diagnosis.leaks import latest_place
@@ -18,20 +20,18 @@ _LEAST_OBJECTS = 50_000
 
 
 def detect(trace: Trace) -> Finding | None:
-    rise = max(
-        filter(None, (_copying(trace, life) for life in worker_lives(trace))),
-        key=lambda rise: rise.amount,
-        default=None,
-    )
-    if rise is None:
+    copying = [(rise, life) for life in worker_lives(trace) if (rise := _copying(trace, life))]
+    if not copying:
         return None
+    rise = max((rise for rise, _ in copying), key=lambda rise: rise.amount)
     holder, is_in_dataset = _likeliest_holder(trace, rise.moments[0].seconds)
     is_steady = rise.amount >= _LEAST_WITHOUT_DATASET and rise.rises >= 8
     if not (is_in_dataset or is_steady or rise.amount >= _BEYOND_START_UP):
         return None
     if holder is None and not trace.watched_from_outside:
         return None
-    return _describe(trace, rise, holder, is_in_dataset)
+    ranks = {life.rank for own, life in copying if life.rank is not None and own.amount > rise.amount / 2}
+    return dataclasses.replace(_describe(trace, rise, holder, is_in_dataset), ranks=tuple(sorted(ranks)))
 
 
 def _copying(trace: Trace, life: Life) -> Rise | None:

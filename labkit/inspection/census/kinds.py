@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from labkit.holdings import Role
 from labkit.inspection.source import is_user_file
 
 _MRO, _NAMESPACE, _NAME, _MODULE = (
@@ -54,6 +55,11 @@ _TRAITS = {
     "multiprocessing.BaseProcess": "process",
     "subprocess.Popen": "process",
 }
+# Libraries' classes that keep all that they are given, unless they are told otherwise.
+_COLLECTORS: dict[str, Role] = {
+    "torchmetrics.Metric": "metric",
+    "transformers.EvalLoopContainer": "predictions",
+}
 # Extension types that own a buffer and leave it out of their size.
 _BUFFER_SIZES: dict[str, Callable[[Any], int]] = {
     "ImagingCore": lambda image: int(
@@ -73,6 +79,7 @@ class Kind:
     namespace_of: Callable[[Any], Any] | None
     slots: tuple[tuple[str, Any], ...]
     home: str  # the name of its module
+    collects: Role  # a value of _COLLECTORS, or ""
 
 
 class Kinds:
@@ -117,6 +124,7 @@ class Kinds:
                 if type(member) is types.MemberDescriptorType
             ),
             home=home,
+            collects=next((_COLLECTORS[name] for name in names if name in _COLLECTORS), ""),
         )
         return kind
 

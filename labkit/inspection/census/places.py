@@ -13,7 +13,6 @@ from labkit.inspection.census.tracer import Target, Tracer
 from labkit.inspection.census.tree import Node
 from labkit.inspection.source import cell_files, describe_line
 
-_NOTICEABLE = 300_000
 _MANY_OBJECTS = 50_000
 _MOST_TARGETS = 6
 _MOST_TRIES = 3
@@ -34,7 +33,8 @@ class _History:
 
 
 class Places:
-    def __init__(self) -> None:
+    def __init__(self, noticeable: int) -> None:
+        self._noticeable = noticeable
         self._histories: dict[str, _History] = {}
         self._tracer: Tracer | None = None
 
@@ -72,10 +72,10 @@ class Places:
             count = tally.handles + tally.processes + (length if node.role == "hooks" else 0)
             history = self._histories.pop(node.key, None) or _History(tally.total, count, length)
             self._histories[node.key] = history  # the most recent last
-            noticeable = _NOTICEABLE + (
+            noticeable = self._noticeable + (
                 0.02 * history.total if tally.estimated and length <= history.length else 0
             )
-            rise = max(tally.total - history.total, 0) + _NOTICEABLE * max(count - history.count, 0)
+            rise = max(tally.total - history.total, 0) + self._noticeable * max(count - history.count, 0)
             if rise >= noticeable:
                 if by_children.get(node, 0) < 0.7 * rise:
                     history.rises += 1 + (length > history.length)
@@ -92,7 +92,11 @@ class Places:
         for node in growing:
             history = self._histories[node.key]
             wanted = history.rises >= 2 and not history.was_seen and history.tries < _MOST_TRIES
-            if wanted and node.role not in ("cache", "garbage") and len(targets) < _MOST_TARGETS:
+            if (
+                wanted
+                and node.role not in ("cache", "garbage", "predictions")
+                and len(targets) < _MOST_TARGETS
+            ):
                 history.tries += 1
                 history.target = Target(node.scope, node.path)
                 targets.append(history.target)
@@ -112,6 +116,8 @@ def _read_place(node: Node, sources: Sources) -> Frame | None:
             return describe_line(code.co_filename, code.co_firstlineno, code.co_name)
     if node.role == "garbage":
         return None
+    if node.scope.in_library and node.scope.caller and (node.role == "predictions" or len(node.path) == 1):
+        return sources.statement_at(*node.scope.caller)
     if len(node.path) == 1 and node.scope.function and not node.scope.in_library:
         return sources.find_store(node.path, [node.scope.file], node.scope.function)
     owner_files = [file_of_class(type(node.parent.thing))] if node.parent and node.parent.kind.is_user else []

@@ -8,12 +8,11 @@ from labkit.inspection.census.contents import attributes_of, capacity_of, length
 from labkit.inspection.census.tally import Tally
 from labkit.inspection.census.tree import Node
 
-_LIGHTEST = 100_000
 _MOST_LISTED = 60
 
 
-def notable(nodes: list[Node]) -> list[Node]:
-    return [node for node in nodes if _is_notable(node)]
+def notable(nodes: list[Node], lightest: int) -> list[Node]:
+    return [node for node in nodes if _is_notable(node, lightest)]
 
 
 def listed(nodes: list[Node], growing: list[Node]) -> list[Node]:
@@ -83,13 +82,13 @@ def _with_ancestors(nodes: list[Node]) -> list[Node]:
     return list(ordered)
 
 
-def _is_notable(node: Node) -> bool:
+def _is_notable(node: Node, lightest: int) -> bool:
     tally = node.tally
     if node.role == "hooks" or tally.processes or tally.handles >= 8:
         return True
     # A model's layers would crowd out everything else.
     is_layer = node.parent is not None and node.parent.kind.trait == "module"
-    return tally.total - (tally.parameters + tally.gradients if is_layer else 0) >= _LIGHTEST
+    return tally.total - (tally.parameters + tally.gradients if is_layer else 0) >= lightest
 
 
 def _is_in_optimizer(node: Node | None) -> bool:

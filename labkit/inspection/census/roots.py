@@ -29,6 +29,7 @@ class Scope:
     file: str = ""
     in_forward: bool = False
     in_library: bool = False
+    caller: tuple[str, int, str] | None = None  # for a library's function, the user's line that led to it
 
     @property
     def function(self) -> str:
@@ -121,14 +122,23 @@ def _global_groups(frames: list[FrameType]) -> Iterator[Group]:
 
 
 def _local_groups(stack: list[FrameType]) -> Iterator[Group]:
-    in_forward = False
+    in_forward, caller = False, None
     for frame in stack:
         code = frame.f_code
+        if is_user_file(code.co_filename):
+            caller = code.co_filename, frame.f_lineno, code.co_name
         in_forward = in_forward or code.co_name == "_call_impl"
         if not is_labkit_file(code.co_filename) and not any(part in code.co_filename for part in _CARRIERS):
             key = f"{_name_of(frame.f_globals)}:{code.co_qualname}"
             in_library = not is_user_file(code.co_filename)
-            scope = Scope(key, code=code, file=code.co_filename, in_forward=in_forward, in_library=in_library)
+            scope = Scope(
+                key,
+                code=code,
+                file=code.co_filename,
+                in_forward=in_forward,
+                in_library=in_library,
+                caller=caller,
+            )
             yield scope, locals_of(frame)
 
 

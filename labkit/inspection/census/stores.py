@@ -70,6 +70,8 @@ def _simple_statements(node: ast.AST, function: str) -> Iterator[tuple[ast.stmt,
 def _score(statement: ast.stmt, name: str) -> float:
     """How much a statement looks like adding to `name`: 0 for not at all, 1 for creating it."""
     for call in ast.walk(statement):
+        if isinstance(call, ast.Call) and _is_named(call.func, name):  # as a metric is fed
+            return 3
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
             if call.func.attr in _STORING_METHODS and _is_named(call.func.value, name):
                 return 4

@@ -37,8 +37,10 @@ _paused_collector: list[Callable[[], None]] = []  # a fork during a census must 
 
 
 class CensusTaker:
-    def __init__(self) -> None:
-        self._places = Places()
+    def __init__(self, lightest: int = 100_000) -> None:
+        """Holders of less than `lightest` bytes are not listed."""
+        self._lightest = lightest
+        self._places = Places(noticeable=3 * lightest)
         self._graphs = GraphScale()
         self._library_names: list[LibraryName] = list(_GLOBAL_HOOKS)
         self._surveys_left = 0
@@ -47,7 +49,9 @@ class CensusTaker:
         self._worth_a_search = _WORTH_A_SEARCH
         self._modules = 0
 
-    def take(self, ended: Iterable[FrameType] = (), is_last: bool = False) -> tuple[Census, bool]:
+    def take(
+        self, ended: Iterable[FrameType] = (), is_last: bool = False, more: Iterable[Group] = ()
+    ) -> tuple[Census, bool]:
         """A census, and whether anything in it has grown. The job must be standing still."""
         started = time.monotonic()
         with undisturbed():
@@ -56,11 +60,11 @@ class CensusTaker:
             devices = read_devices()
             device = sum(device.allocated for device in devices)
             kinds = Kinds()
-            groups = root_groups(ended) + list(map(library_group, self._library_names))
+            groups = [*root_groups(ended), *more, *map(library_group, self._library_names)]
             tree, weigher = weigh_tree(groups, kinds, self._graphs)
             if self._surveys_left:
                 self._survey(tree, weigher, kinds)
-            nodes = records.notable(tree.nodes)
+            nodes = records.notable(tree.nodes, self._lightest)
             growing = self._places.review(nodes, may_trace=not is_last)
             roots = [node.tally for node in tree.nodes if node.parent is None]
             held = sum(tally.total for tally in roots)
@@ -166,7 +170,8 @@ def _resume_collector() -> None:
         _paused_collector.pop()()
 
 
-os.register_at_fork(after_in_child=_resume_collector)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_collector)
 
 
 def _name_iterator(iterator: Any, kinds: Kinds) -> str:

@@ -90,7 +90,8 @@ class Tree:
                 node.parent.tally.add(node.tally)
 
     def _expand(self, node: Node) -> list[Node]:
-        if node.library_depth >= _MOST_LIBRARY_DEPTH or len(node.path) >= _MOST_DEPTH or node.role == "hooks":
+        is_whole = node.role == "hooks" or node.kind.collects  # the user knows the metric, not its fields
+        if node.library_depth >= _MOST_LIBRARY_DEPTH or len(node.path) >= _MOST_DEPTH or is_whole:
             return []
         try:
             parts = parts_of(node.thing, node.kind)
@@ -142,7 +143,9 @@ def _role_of(kind: Kind, label: str) -> Role:
         return "hooks"
     if kind.form == "cache":
         return "cache"
-    return "dataset" if kind.trait == "dataset" else "optimizer" if kind.trait == "optimizer" else ""
+    return (
+        "dataset" if kind.trait == "dataset" else "optimizer" if kind.trait == "optimizer" else kind.collects
+    )
 
 
 def _claiming_order(node: Node) -> tuple[int, int]:

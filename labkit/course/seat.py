@@ -1,0 +1,36 @@
+"""Size a lesson to the memory that this student has."""
+
+import os
+
+import psutil
+
+from labkit.system.limits import memory_limit
+from labkit.system.memory import read_memory
+from labkit.system.processes import descendants
+from labkit.units import MB, format_size
+
+_FULL_SIZE_NEEDS, _HALF_SIZE_NEEDS = 1800 * MB, 1200 * MB
+_KERNEL = 400 * MB  # and the server that trials come from
+_LARGEST_BUDGET, _LEAST_BUDGET = 1500 * MB, 600 * MB
+
+
+def fit_to_memory() -> tuple[float, int]:
+    """The factor for a lesson's sizes, 1 or 0.5, and a budget that no trial should pass."""
+    room = _room()
+    if room < _FULL_SIZE_NEEDS:
+        print(f"You have {format_size(room)}, so this lesson runs at half the sizes that its text names.")
+    if room < _HALF_SIZE_NEEDS:
+        print(f"Even that takes up to {format_size(_HALF_SIZE_NEEDS)}. Shut other notebooks' kernels down.")
+    return 1 if room >= _FULL_SIZE_NEEDS else 0.5, safe_budget()
+
+
+def safe_budget(wanted: int = _LARGEST_BUDGET) -> int:
+    return min(wanted, max(_room() - _KERNEL, _LEAST_BUDGET))
+
+
+def _room() -> int:
+    """What is free, and what this kernel has already taken."""
+    readings = [read_memory(process.pid) for process in (psutil.Process(), *descendants(os.getpid()))]
+    room = memory_limit().available + sum(reading.share for reading in readings if reading)
+    granted = os.environ.get("MEM_LIMIT", "")  # JupyterHub's, in bytes, also where nothing enforces it
+    return min(room, int(granted)) if granted.isdecimal() and int(granted) else room

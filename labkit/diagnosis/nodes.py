@@ -1,0 +1,52 @@
+"""One report for a job of which each node saved its own run."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from labkit.diagnosis.causes import hangs
+from labkit.diagnosis.diagnose import diagnose, merged
+from labkit.diagnosis.headline import headline
+from labkit.diagnosis.ranks import judge
+from labkit.report import Report
+from labkit.trace import Hang, Trace
+from labkit.units import name_ranks, plural
+
+
+def are_nodes_of_one_job(traces: Sequence[Trace]) -> bool:
+    ranks = [rank for trace in traces for rank in trace.ranks]
+    is_split = all(trace.ranks for trace in traces) and len(ranks) == len(set(ranks))
+    return len(traces) > 1 and is_split and len({trace.world_size for trace in traces}) == 1
+
+
+def diagnose_nodes(traces: Sequence[Trace]) -> Report:
+    reports = [diagnose(trace) for trace in traces]
+    leaks = [finding for report in reports for finding in report.findings if not finding.is_hang]
+    hang = judge(
+        _joined([trace.standstill for trace in traces if trace.standstill]),
+        _joined([trace.hang for trace in traces if trace.hang and trace.hang.stuck[0].worker is not None]),
+    )
+    # The node that failed first says most, and the others' errors follow from it.
+    worst = min(reports, key=lambda report: (not report.breakdown, _OUTCOMES.get(report.outcome, 0)))
+    missing = set(range(traces[0].world_size or 0)).difference(*(trace.ranks for trace in traces))
+    notes = [note for report in reports for note in report.notes]
+    notes += [f"No file was given for {name_ranks(missing)}."] if missing else []
+    return dataclasses.replace(
+        worst,
+        findings=(*([hangs.detect(hang)] if hang else []), *merged(leaks, adding=False)),
+        summary=f"One job on {plural(len(traces), 'node')}. "
+        + " ".join(headline(named_by_ranks(trace)) for trace in traces),
+        hang=hang,
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def named_by_ranks(trace: Trace) -> Trace:
+    return dataclasses.replace(trace, label=name_ranks(trace.ranks).capitalize())
+
+
+_OUTCOMES = {"error": 1, "running": 2, "finished": 3}
+
+
+def _joined(parts: Sequence[Hang]) -> Hang | None:
+    stuck = tuple(process for part in parts for process in part.stuck)
+    return Hang(max(part.waited for part in parts), stuck) if parts else None

@@ -1,0 +1,42 @@
+"""Notice that no rank of a distributed job advances, and see where each one stands."""
+
+import dataclasses
+import time
+from collections.abc import Mapping
+
+from labkit.recording.hangs import is_at_breakpoint, look_at
+from labkit.recording.links import Link
+from labkit.trace import Hang, StuckProcess
+
+
+class StandstillWatch:
+    def __init__(self, hang_after: float) -> None:
+        self.standstill: Hang | None = None
+        self._hang_after = hang_after
+        self._progress: dict[int, object] = {}
+        self._waited = 0.0
+        self._look_at = hang_after
+        self._checked_at = time.monotonic()
+
+    def check(self, links: Mapping[int, Link]) -> None:
+        now = time.monotonic()
+        elapsed, self._checked_at = min(now - self._checked_at, 1.0), now
+        ranks = [link for link in links.values() if link.is_rank]
+        progress: dict[int, object] = {link.pid: (link.counts, link.collectives) for link in ranks}
+        # Ranks that only leave, as after a collective's timeout, do not end a standstill.
+        if not progress.items() <= self._progress.items():
+            self.standstill, self._waited, self._look_at = None, 0.0, self._hang_after
+            self._progress = progress
+        elif ranks and len(progress) == len(self._progress):
+            self._waited += elapsed
+            if self._waited >= self._look_at:
+                self._look_at = self._waited + self._hang_after
+                seen = tuple(sorted(map(_look_at_rank, ranks), key=lambda process: process.rank or 0))
+                is_debugged = any(is_at_breakpoint(process.stack) for process in seen)
+                self.standstill = None if is_debugged else Hang(self._waited, seen)
+            elif self.standstill:
+                self.standstill = dataclasses.replace(self.standstill, waited=self._waited)
+
+
+def _look_at_rank(link: Link) -> StuckProcess:
+    return dataclasses.replace(look_at(link), collectives=link.collectives)

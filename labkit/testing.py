@@ -1,0 +1,71 @@
+"""Keep a leak out of your own test suite."""
+
+import concurrent.futures
+import dataclasses
+import time
+from collections.abc import Callable
+
+from labkit.diagnosis.diagnose import memory_findings
+from labkit.errors import LabkitError
+from labkit.holdings import Census
+from labkit.inspection.census.roots import Scope
+from labkit.inspection.census.taker import CensusTaker
+from labkit.trace import STEP_UNITS, Sample, Trace
+
+__all__ = ["assert_no_leak"]
+
+_LOOKS = 10
+
+
+def assert_no_leak(
+    step: Callable[[], object], *, steps: int = 50, warmup: int = 5, max_bytes_per_step: int = 512
+) -> None:
+    """Call `step` again and again, and fail with the finding's text if something keeps growing.
+
+    It weighs what variables hold between steps, so the verdict does not depend on the machine's load.
+
+    Args:
+        steps: How many calls are measured. A buffer must be full well before the last.
+        warmup: Calls before those, in which caches and an optimizer's state come into being.
+        max_bytes_per_step: Growth that is let pass, such as a history of numbers. At least 256.
+    """
+    __tracebackhide__ = True
+    if not callable(step):
+        raise LabkitError(f"Pass the function that makes one step, not {type(step).__name__}.")
+    limits = {
+        "steps": (steps, _LOOKS),
+        "warmup": (warmup, 0),
+        "max_bytes_per_step": (max_bytes_per_step, 256),
+    }
+    for name, (value, least) in limits.items():
+        if not isinstance(value, int) or value < least:
+            raise LabkitError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    for _ in range(warmup):
+        step()
+    allowed = max_bytes_per_step * steps
+    censuses = _watch(step, steps, lightest=allowed // (4 * _LOOKS))
+    samples = tuple(Sample(census.seconds, census.counts, census.resident) for census in censuses)
+    if findings := memory_findings(Trace(outcome="finished", samples=samples, censuses=censuses), allowed):
+        raise AssertionError("\n\n".join(map(str, findings)))
+
+
+def _watch(step: Callable[[], object], steps: int, lightest: int) -> tuple[Census, ...]:
+    taker, started = CensusTaker(lightest), time.monotonic()
+    looks = {round(steps * look / _LOOKS) for look in range(_LOOKS + 1)}
+    roots = [(Scope("given"), [("step", step)])]  # no variable of the caller's need lead to it
+    censuses = []
+    try:
+        # A census reads the frames of the other threads.
+        with concurrent.futures.ThreadPoolExecutor(1) as observer:
+            for done in range(steps + 1):
+                if done:
+                    step()
+                if done in looks:
+                    census, _ = observer.submit(taker.take, (), done == steps, roots).result()
+                    counts = tuple(done if unit == "step" else 0 for unit in STEP_UNITS)
+                    censuses.append(
+                        dataclasses.replace(census, counts=counts, seconds=time.monotonic() - started)
+                    )
+    finally:
+        taker.close()
+    return tuple(censuses)

@@ -1,0 +1,59 @@
+import ast
+import time
+import warnings
+
+import pytest
+from support import MB
+from torch.utils.data import DataLoader
+
+import labkit
+
+pytestmark = pytest.mark.slow
+
+MEASURE = """
+import gc, psutil
+
+def runs(count):
+    for index in range(count):
+        if index % 10:
+            labkit.trial(lambda: len(list(DataLoader(range(4), num_workers=1))))
+        else:
+            with labkit.monitor():
+                list(DataLoader(range(4)))
+
+def usage():
+    gc.collect()
+    tree = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sums = [(p.num_threads(), p.num_fds(), p.memory_info().rss - p.memory_info().shared) for p in tree]
+    return [len(tree), *map(sum, zip(*sums))]
+"""
+
+
+def test_many_runs_from_one_kernel_leave_no_growth(kernel, full_size):
+    kernel.run(MEASURE + "runs(8)")
+    before = ast.literal_eval(kernel.run("usage()"))
+    kernel.run(f"runs({200 if full_size else 20})")
+    after = ast.literal_eval(kernel.run("usage()"))
+    print("processes, threads, descriptors, bytes:", before, after)
+    assert all(now <= then for now, then in zip(after[:3], before, strict=False))
+    assert after[3] < before[3] + 30 * MB
+    assert not list(kernel.temporary.glob("labkit-*"))
+
+
+def _read(workers, epochs):
+    warnings.simplefilter("ignore")  # more workers than cores
+    for _ in range(epochs):
+        for _ in DataLoader(range(2 * workers), num_workers=workers, multiprocessing_context="fork"):
+            time.sleep(0.05)
+
+
+def test_32_workers():
+    run = labkit.trial(_read, args=(32, 1))
+    assert (run.outcome, run.trace.steps, run.trace.notes, run.report.findings) == ("finished", 64, (), ())
+    assert {worker.worker for sample in run.trace.samples for worker in sample.workers} == set(range(32))
+
+
+def test_workers_that_come_and_go():
+    run = labkit.trial(_read, args=(2, 25))
+    assert (run.outcome, run.trace.steps, run.trace.notes, run.report.findings) == ("finished", 100, (), ())
+    assert len({worker.pid for sample in run.trace.samples for worker in sample.workers}) > 10
