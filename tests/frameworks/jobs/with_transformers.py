@@ -26,7 +26,9 @@ def texts(count):
 
 torch.set_num_threads(1)
 integrations.integration_utils.INTEGRATION_TO_CALLBACK["file"] = FileLogger  # placed as TensorBoard's is
-config = GPT2Config(2000, n_positions=32, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+config = GPT2Config(
+    vocab_size=2000, n_positions=32, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
+)
 callbacks = []
 if "callback" in sys.argv:
     from labkit.integrations.transformers import MemoryCallback
