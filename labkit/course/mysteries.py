@@ -25,9 +25,9 @@ _SHAPES = (
         BROKEN,
         "A straight line",
         "Something keeps a little\nof every step.",
-        "retained-graph, pinned-storage,\naccumulated-tensors or -objects,\nshared-memory-handles",
+        "retained-graph, pinned-storage,\naccumulated-tensors or -objects",
     ),
-    (_X**2, BROKEN, "Steeper and steeper", "Each step keeps more\nthan the last.", "accumulated-hooks"),
+    (_X**2, BROKEN, "Ever steeper", "Each step keeps more\nthan the last.", "accumulated-hooks"),
     (
         np.floor(_X * 4.99) / 4,
         BROKEN,
@@ -56,6 +56,7 @@ _SHAPES = (
         "No variable grows with it.",
         "native-memory",
     ),
+    (0.3 + 0.05 * _X, BROKEN, "Flat, yet it dies", "What runs out is not bytes.", "shared-memory-handles"),
     (
         np.minimum(3 * _X, 1),
         FIXED,

@@ -23,7 +23,7 @@ from labkit.diagnosis.causes import (
 from labkit.diagnosis.forecast import memory_forecast, together
 from labkit.diagnosis.headline import headline
 from labkit.diagnosis.leaks import LEAST_GROWTH, Leak, by_process, find_leaks
-from labkit.diagnosis.ranks import on_ranks, sharing_a_host
+from labkit.diagnosis.ranks import on_ranks, sharing_a_host, standstill_notes
 from labkit.diagnosis.series import find_rise
 from labkit.report import Finding, Forecast, Report
 from labkit.trace import Trace
@@ -49,7 +49,7 @@ def diagnose(trace: Trace) -> Report:
         forecast=_overall_forecast(trace) if trace.watched_from_outside else None,
         hang=trace.hang,
         error=trace.error,
-        notes=(*trace.notes, *cache_notes(trace)),
+        notes=(*trace.notes, *cache_notes(trace), *standstill_notes(trace)),
     )
 
 

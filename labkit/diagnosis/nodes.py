@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from labkit.diagnosis.allocator import cache_notes
 from labkit.diagnosis.causes import hangs
 from labkit.diagnosis.diagnose import diagnose, merged
 from labkit.diagnosis.headline import headline
@@ -10,6 +11,8 @@ from labkit.diagnosis.ranks import judge
 from labkit.report import Report
 from labkit.trace import Hang, Trace
 from labkit.units import name_ranks, plural
+
+_OUTCOMES = {"error": 1, "running": 2, "finished": 3}  # any other comes before these
 
 
 def are_nodes_of_one_job(traces: Sequence[Trace]) -> bool:
@@ -28,7 +31,7 @@ def diagnose_nodes(traces: Sequence[Trace]) -> Report:
     # The node that failed first says most, and the others' errors follow from it.
     worst = min(reports, key=lambda report: (not report.breakdown, _OUTCOMES.get(report.outcome, 0)))
     missing = set(range(traces[0].world_size or 0)).difference(*(trace.ranks for trace in traces))
-    notes = [note for report in reports for note in report.notes]
+    notes = [note for trace in traces for note in (*trace.notes, *cache_notes(trace))]
     notes += [f"No file was given for {name_ranks(missing)}."] if missing else []
     return dataclasses.replace(
         worst,
@@ -42,9 +45,6 @@ def diagnose_nodes(traces: Sequence[Trace]) -> Report:
 
 def named_by_ranks(trace: Trace) -> Trace:
     return dataclasses.replace(trace, label=name_ranks(trace.ranks).capitalize())
-
-
-_OUTCOMES = {"error": 1, "running": 2, "finished": 3}
 
 
 def _joined(parts: Sequence[Hang]) -> Hang | None:

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from labkit.report import Finding
-from labkit.trace import Hang, StuckProcess
+from labkit.trace import Hang, StuckProcess, Trace
+from labkit.units import format_duration
 
 _COLLECTIVES = ("torch/distributed/", "torch/nn/parallel/distributed.py")
 
@@ -35,6 +36,16 @@ def judge(standstill: Hang | None, of_workers: Hang | None) -> Hang | None:
         return None  # all are busy with something that is no step
     stuck = tuple(process for process in ranks if process not in waiting)
     return Hang(standstill.waited, stuck or ranks, _numbers(waiting, stuck))
+
+
+def standstill_notes(trace: Trace) -> list[str]:
+    """The rank that holds the others up looks merely busy from its own node."""
+    if not trace.standstill or trace.hang or len(trace.ranks) == trace.world_size:
+        return []
+    return [
+        f"No rank on this node made a step for {format_duration(trace.standstill.waited)}. To see whether "
+        "others wait for it, give the saved runs of all nodes to `labkit report`."
+    ]
 
 
 def on_ranks(finding: Finding, alike: Sequence[Finding]) -> Finding:

@@ -4,6 +4,7 @@ import dataclasses
 import time
 from collections.abc import Mapping
 
+from labkit.diagnosis.ranks import judge
 from labkit.recording.hangs import is_at_breakpoint, look_at
 from labkit.recording.links import Link
 from labkit.trace import Hang, StuckProcess
@@ -29,7 +30,8 @@ class StandstillWatch:
             self._progress = progress
         elif ranks and len(progress) == len(self._progress):
             self._waited += elapsed
-            if self._waited >= self._look_at:
+            # Once it is explained, a later look could only catch the ranks as they are being ended.
+            if self._waited >= self._look_at and not judge(self.standstill, None):
                 self._look_at = self._waited + self._hang_after
                 seen = tuple(sorted(map(_look_at_rank, ranks), key=lambda process: process.rank or 0))
                 is_debugged = any(is_at_breakpoint(process.stack) for process in seen)

@@ -67,10 +67,11 @@ def _explain_limit(trace: Trace) -> list[Block]:
 
 
 def _table(traces: Sequence[Trace]) -> Table:
+    has_steps = any(trace.steps for trace in traces)
     columns = {
         "run": [trace.label for trace in traces],
         "outcome": [OUTCOMES[trace.outcome] for trace in traces],
-        "steps": [f"{trace.steps:,}" for trace in traces],
+        "steps": [f"{trace.steps:,}" if has_steps else "" for trace in traces],
         "time": [format_duration(trace.seconds) for trace in traces],
         "peak": [format_size(trace.peak) for trace in traces],
         "growth": [format_size(trace.growth) for trace in traces],

@@ -8,7 +8,7 @@
 # labkit's diagnosis, by putting your answer in `course.guess`. [Lesson 07](07_diagnose_your_own.ipynb) explains each
 # cause in a line.
 #
-# **Needs** Linux. About 45 minutes to solve, a minute to run, and 1.5 GB of memory. No GPU.
+# **Needs** Linux. About 45 minutes to solve, two minutes to run, and 1.5 GB of memory. No GPU.
 
 # %%
 import os
@@ -92,7 +92,7 @@ course.guess(runs[1], "?")
 # %%
 class Episode:
     def __init__(self):
-        self.images = torch.rand(2000, 256)
+        self.images = torch.rand(1000, 256)
         self.splits = {"support": self.support, "query": self.query}
 
     def support(self):
@@ -197,9 +197,9 @@ course.guess(runs[4], "?")
 def curriculum():
     model, optimizer = new_model()
     stages = []
-    for noise in range(8):
-        loader = DataLoader(noise * torch.randn(40, 256), num_workers=2, persistent_workers=True)
-        losses = [update(model, optimizer, row) for row, _ in zip(loader, batches(40), strict=True)]
+    for noise in range(6):
+        loader = DataLoader(noise * torch.randn(80, 256), num_workers=2, persistent_workers=True)
+        losses = [update(model, optimizer, row) for row, _ in zip(loader, batches(80), strict=True)]
         stages.append({"loader": loader, "loss": sum(losses)})
 
 
@@ -217,6 +217,8 @@ course.guess(runs[5], "?")
 
 # %% [markdown]
 # ## 6. Labels for a confusion matrix
+#
+# It works on 400 samples. On 4,000, it crashes on most machines.
 
 
 # %%

@@ -187,3 +187,17 @@ while thread.is_alive():
 
 def test_stopping_a_job_that_is_being_traced_does_not_hang_it():
     assert subprocess.run([sys.executable, "-c", ERRANDS_UNDER_TRACING], timeout=60).returncode == 0
+
+
+def test_census_does_not_carry_garbage_into_an_older_generation():
+    class Loop:
+        def __init__(self):
+            self.me = self
+
+    taker = CensusTaker()
+    taker._surveys_left = 1  # as when growth is unexplained
+    gc.collect()
+    garbage = weakref.ref(Loop())
+    taker.take()
+    gc.collect(0)
+    assert garbage() is None

@@ -75,10 +75,11 @@ def test_report_merges_the_nodes(job, shell, fault):
         return trace.outcome != "running" or (fault == "stuck" and trace.steps >= 20 and trace.standstill)
 
     wait_until(lambda: all(map(is_over, files)))
-    text = shell.run("report", *files, "--json", "job.json", "--html", "job.html").stdout
     for node in nodes:
         node.terminate()  # torchrun then ends its ranks, which have sessions of their own
+    for node in nodes:
         node.communicate()
+    text = shell.run("report", *files, "--json", "job.json", "--html", "job.html").stdout
     findings = json.loads((shell.folder / "job.json").read_text())["findings"]
     assert text.startswith("One job on 2 nodes.")
     assert [finding["ranks"] for finding in findings] == ([[0, 1], [1]] if fault == "leaks" else [[1]])

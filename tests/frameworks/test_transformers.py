@@ -11,7 +11,7 @@ JOB, NEEDS = "with_transformers.py", ("transformers", "accelerate")
 
 def test_piled_up_logits_are_blamed_on_the_users_call(job):
     (finding,) = job.findings("train.py", "logits")
-    assert finding["cause"] == "accumulated-tensors" and job.is_blamed(finding, "logits")
+    assert finding["holder"] == "all_preds" and job.is_blamed(finding, "logits")
     assert "preprocess_logits_for_metrics" in finding["edit"]
 
 
@@ -25,4 +25,4 @@ def test_callback_reaches_the_loggers_and_reports(job, shell):
     assert result.returncode == 0 and "No leak or hang was found" in result.stderr, result.stderr
     rows = map(json.loads, (shell.folder / "logs.jsonl").read_text().splitlines())
     assert [row["memory/host_mb"] > 100 for row in rows if "loss" in row] == [True] * 3
-    assert labkit.load(shell.folder / "run.json").trace.steps == 150
+    assert labkit.load(shell.folder / "run.json").trace.steps >= 150

@@ -15,7 +15,7 @@ import gc, psutil
 
 def runs(count):
     for index in range(count):
-        if index % 10:
+        if index % 5:
             labkit.trial(lambda: len(list(DataLoader(range(4), num_workers=1))))
         else:
             with labkit.monitor():
@@ -35,8 +35,10 @@ def test_many_runs_from_one_kernel_leave_no_growth(kernel, full_size):
     kernel.run(f"runs({200 if full_size else 20})")
     after = ast.literal_eval(kernel.run("usage()"))
     print("processes, threads, descriptors, bytes:", before, after)
-    assert all(now <= then for now, then in zip(after[:3], before, strict=False))
-    assert after[3] < before[3] + 30 * MB
+    # A socket may be closing, and the allocators take some runs to reach their level.
+    assert all(
+        now <= then + slack for now, then, slack in zip(after, before, (0, 2, 2, 60 * MB), strict=True)
+    )
     assert not list(kernel.temporary.glob("labkit-*"))
 
 

@@ -53,41 +53,44 @@ class CensusTaker:
         self, ended: Iterable[FrameType] = (), is_last: bool = False, more: Iterable[Group] = ()
     ) -> tuple[Census, bool]:
         """A census, and whether anything in it has grown. The job must be standing still."""
-        started = time.monotonic()
+        # A call of its own, so that it has let go of everything when the collector resumes. Garbage that
+        # it still held would survive into an older generation, and be freed much later.
         with undisturbed():
-            resident, mapped = gauges.resident_and_mapped()
-            allocated = gauges.allocated_bytes() or resident
-            devices = read_devices()
-            device = sum(device.allocated for device in devices)
-            kinds = Kinds()
-            groups = [*root_groups(ended), *more, *map(library_group, self._library_names)]
-            tree, weigher = weigh_tree(groups, kinds, self._graphs)
-            if self._surveys_left:
-                self._survey(tree, weigher, kinds)
-            nodes = records.notable(tree.nodes, self._lightest)
-            growing = self._places.review(nodes, may_trace=not is_last)
-            roots = [node.tally for node in tree.nodes if node.parent is None]
-            held = sum(tally.total for tally in roots)
-            is_puzzled = self._note_unexplained(
-                allocated + device - held + sum(tally.shared for tally in roots)
-            )
-            if is_puzzled and not is_last and self._is_search_due():
-                self._search_libraries(tree, kinds)
-            census = Census(
-                holdings=tuple(
-                    records.holding_of(node, *self._place_of(node)) for node in records.listed(nodes, growing)
-                ),
-                uses=records.uses_of(tree.nodes),
-                held=round(held),
-                resident=resident,
-                mapped=mapped,
-                allocated=allocated,
-                devices=tuple(DeviceLevel(d.name, d.allocated, gauges.device_limit(d.name)) for d in devices),
-                spare_descriptors=gauges.spare_descriptors(),
-                evaluating=records.is_evaluating(tree.nodes),
-                pause=round(time.monotonic() - started, 4),
-            )
-            return census, bool(growing) or is_puzzled
+            return self._take(ended, is_last, more)
+
+    def _take(self, ended: Iterable[FrameType], is_last: bool, more: Iterable[Group]) -> tuple[Census, bool]:
+        started = time.monotonic()
+        resident, mapped = gauges.resident_and_mapped()
+        allocated = gauges.allocated_bytes() or resident
+        devices = read_devices()
+        device = sum(device.allocated for device in devices)
+        kinds = Kinds()
+        groups = [*root_groups(ended), *more, *map(library_group, self._library_names)]
+        tree, weigher = weigh_tree(groups, kinds, self._graphs)
+        if self._surveys_left:
+            self._survey(tree, weigher, kinds)
+        nodes = records.notable(tree.nodes, self._lightest)
+        growing = self._places.review(nodes, may_trace=not is_last)
+        roots = [node.tally for node in tree.nodes if node.parent is None]
+        held = sum(tally.total for tally in roots)
+        is_puzzled = self._note_unexplained(allocated + device - held + sum(tally.shared for tally in roots))
+        if is_puzzled and not is_last and self._is_search_due():
+            self._search_libraries(tree, kinds)
+        census = Census(
+            holdings=tuple(
+                records.holding_of(node, *self._place_of(node)) for node in records.listed(nodes, growing)
+            ),
+            uses=records.uses_of(tree.nodes),
+            held=round(held),
+            resident=resident,
+            mapped=mapped,
+            allocated=allocated,
+            devices=tuple(DeviceLevel(d.name, d.allocated, gauges.device_limit(d.name)) for d in devices),
+            spare_descriptors=gauges.spare_descriptors(),
+            evaluating=records.is_evaluating(tree.nodes),
+            pause=round(time.monotonic() - started, 4),
+        )
+        return census, bool(growing) or is_puzzled
 
     def close(self) -> None:
         self._places.close()
@@ -146,7 +149,10 @@ def weigh_tree(groups: list[Group], kinds: Kinds, graphs: GraphScale) -> tuple[T
     deadline = time.monotonic() + _WEIGHING_SECONDS
     weigher = Weigher(kinds, tree.seen, deadline)
     tree.weigh_objects(weigher)
-    tree.name([group for group in groups if group[0].in_library and group[0].code])
+    for group in groups:
+        if group[0].in_library and group[0].code:  # one at a time: a caller owns what it passes down
+            tree.name([group])
+            tree.weigh_objects(weigher)
     tree.weigh(weigher, graphs, deadline + _GRAPH_SECONDS)
     return tree, weigher
 
