@@ -130,9 +130,14 @@ def _is_fault(trace: Trace, leak: Leak) -> bool:
         is_trickle = rise.counter is not None and gained.total / rise.steps < _LEAST_PER_STEP
         return not is_trickle or role == "hooks" or gained.handles > 0
     # Let go of in time, but it never needed to be held. A graph that waits for backward() is needed.
-    backward_calls = rise.advance_of(2)
-    is_needless = leak.is_pinned or (leak.is_graph and (leak.evaluating or backward_calls >= rise.rises))
+    is_needless = leak.is_pinned or (leak.is_graph and (leak.evaluating or _outlives_backward(leak)))
     return is_needless and gained.total >= _LEAST_WASTE
+
+
+def _outlives_backward(leak: Leak) -> bool:
+    """A window of losses that each backward() empties can, seen now and then, look like one slow rise."""
+    calls, rises = leak.rise.advance_of(2), leak.rise.rises
+    return calls >= rises >= 5 and (leak.gained.length or 0) <= 8 * calls
 
 
 def _is_borne_out(leak: Leak, censuses: Sequence[Census]) -> bool:

@@ -13,7 +13,7 @@ from labkit.views.progress_plot import draw_activity, draw_progress
 from labkit.views.style import EARLIER, MUTED, WIDTH_PIXELS
 
 # In inches. A fixed layout is several times faster than a solved one, and does not jump about.
-_WIDTH, _LEFT, _RIGHT = 10.0, 0.95, 2.75
+_WIDTH, _LEFT, _RIGHT = 10.0, 0.95, 3.0
 _TOP, _GAP, _BOTTOM = 0.45, 0.6, 0.65
 
 

@@ -2,15 +2,20 @@
 
 import textwrap
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import ConnectionPatch
 
 from labkit.views.style import FONT_SIZE
 
 _LINE_POINTS = FONT_SIZE * 1.25
 _WIDTH_CHARACTERS = 27
 # Faint enough not to be taken for data.
-_LEADER = {"arrowstyle": "-", "relpos": (0, 0.5), "lw": 0.9, "ls": (0, (1, 4)), "alpha": 0.7}
+_LEADER: dict[str, Any] = {"lw": 0.6, "color": "#BBBBBB", "shrinkA": 3, "shrinkB": 2, "zorder": 1}
+_SWATCH = (1.025, 1.08)  # of the axes' width
+_PAST_SWATCH = 1.09
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class LineEnd:
     text: str
     x: float
     y: float
-    colour: str
+    style: dict[str, Any]  # its color and linestyle
 
 
 def label_lines(axes: Axes, ends: list[LineEnd]) -> None:
@@ -31,18 +36,13 @@ def label_lines(axes: Axes, ends: list[LineEnd]) -> None:
     for end, lines, y in zip(
         ends, texts, _spread([end.y for end in ends], heights, bottom, top), strict=True
     ):
-        axes.annotate(
-            "\n".join(lines),
-            (end.x, end.y),
-            xytext=(1.025, y),
-            textcoords=("axes fraction", "data"),
-            color=end.colour,
-            fontsize=FONT_SIZE,
-            verticalalignment="center",
-            parse_math=False,
-            annotation_clip=False,
-            arrowprops=_LEADER | {"color": end.colour},
-        )
+        margin, colour = axes.get_yaxis_transform(), end.style["color"]
+        leader = ConnectionPatch((end.x, end.y), (_SWATCH[0], y), axes.transData, margin, **_LEADER)
+        swatch = Line2D(_SWATCH, (y, y), lw=2, color=colour, ls=end.style["linestyle"], transform=margin)
+        for artist in (leader, swatch):
+            axes.add_artist(artist).set_clip_on(False)
+        look: dict[str, Any] = {"color": colour, "fontsize": FONT_SIZE, "va": "center", "parse_math": False}
+        axes.text(_PAST_SWATCH, y, "\n".join(lines), transform=margin, **look)
 
 
 def _wrapped(text: str) -> list[str]:

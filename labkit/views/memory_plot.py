@@ -137,7 +137,7 @@ def _draw_line(axes: Axes, points: Points, label: str, style: dict[str, Any]) ->
         return []
     look: dict[str, Any] = {"linewidth": 2.6, "marker": "o" if len(points) == 1 else "", **style}
     axes.plot(*zip(*points, strict=True), **look)
-    return [LineEnd(label, *points[-1], style["color"])] if label else []
+    return [LineEnd(label, *points[-1], look)] if label else []
 
 
 def _finish(axes: Axes, ends: list[LineEnd], highest: float) -> None:

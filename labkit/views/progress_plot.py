@@ -35,7 +35,7 @@ def draw_progress(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
             axes.plot(trace.seconds, trace.steps, mark, color=style["color"], markersize=size, clip_on=False)
         state = f"stuck after {trace.steps:,}" if trace.hang else ""
         text = "\n".join(filter(None, (trace.label, state)))
-        ends.append(LineEnd(text, trace.seconds, trace.steps, style["color"]))
+        ends.append(LineEnd(text, trace.seconds, trace.steps, style))
     highest = max([1, *(trace.steps for trace in traces)])
     axes.set_ylim(-0.03 * highest, 1.12 * highest)
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))

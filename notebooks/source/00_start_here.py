@@ -51,7 +51,8 @@ def train(save_outputs=True, steps=600):
 broken = labkit.trial(train, label="broken", max_memory="600MB")
 
 # %% [markdown]
-# The loop needed no extra call: labkit counts its steps by itself.
+# The loop needed no extra call: labkit counts its steps by itself. *Growth* is the rise from just before the first
+# step, so it leaves imports and set-up out.
 #
 # ## Compare it with a fix
 #
@@ -79,8 +80,9 @@ broken.to_frame().tail(3).round(1)
 # %% [markdown]
 # ## RSS, PSS and USS
 #
-# A DataLoader's workers are separate processes, and forked ones share memory with their parent. So "how much
-# memory does this worker use?" has three answers. They differ in how they count a shared page.
+# A DataLoader's workers are separate processes. On Linux one usually starts as a *fork*: a clone that shares its
+# parent's memory, in blocks of 4 KB called *pages*. So "how much memory does this worker use?" has three answers:
+# its resident (RSS), proportional (PSS) and unique (USS) set size. They differ in how they count a shared page.
 
 # %%
 course.diagram("shared pages")
@@ -121,8 +123,8 @@ assert table.rss_mb["worker 0"] > 300 > 3 * table.uss_mb["worker 0"], "a worker 
 # | **USS** | not at all | What would ending this process free? |
 #
 # labkit's upper plot is a sum of PSS, and its lower one is each worker's USS. Both leave out file cache,
-# which the system can drop at any time. The upper one also includes the trial's share of PyTorch itself, which
-# it has in common with labkit's helper process.
+# which the system can drop at any time. The upper one lies a little above this table's sum. Trials are forked
+# from a helper that has PyTorch loaded, and the plot counts all that they share with it.
 #
 # ## Watch your own code
 #

@@ -164,15 +164,15 @@ epochs = labkit.trial(
 assert epochs.trace.peak < 1.3 * two.peak, "a second epoch should reach the same ceiling, not a higher one"
 
 # %% [markdown]
-# ### A forecast for the reported job
+# ### A forecast for the job at the top
 #
 # The cost is in proportion to the paths and to the workers, so we can scale up what we measured. This is a
 # forecast, not a measurement.
 
 # %%
-bytes_a_path = copied / COUNT
-forecast = bytes_a_path * 10_000_000 * (8 + 1)  # eight copies and the parent's original
-print(f"Measured: each worker copies {bytes_a_path:.0f} bytes a path.")
+bytes_a_sample = copied / COUNT
+forecast = bytes_a_sample * 10_000_000 * (8 + 1)  # eight copies and the parent's original
+print(f"Measured: each worker copies {bytes_a_sample:.0f} bytes a sample, for its path and its label.")
 print(
     f"Forecast: 10 million paths and 8 workers take {forecast / 1e9:.0f} GB, {forecast / 64e9:.0%} of 64 GB."
 )
@@ -182,7 +182,7 @@ assert 5e9 < forecast < 32e9, "the copies should matter, but fall well short of 
 
 # %% [markdown]
 # So the copies can push a machine that is nearly full over its limit, but they do not explain all 64 GB.
-# Longer paths, richer labels or one such job for each GPU would multiply them. The report gives too little to
+# Longer paths, richer labels or one such job for each GPU would multiply them. The story gives too little to
 # say what held the rest.
 #
 # ## The diagnosis
@@ -206,7 +206,7 @@ assert not knob["no workers"].report.findings and not knob["control: no paths"].
 #
 # Store the paths so that there is no Python object for each. Two ways:
 #
-# - **`np.array`** is the reported fix. It stores the characters in one block.
+# - **`np.array`** is the usual advice. It stores the characters in one block.
 # - **`labkit.SharedList`** stores any items as bytes in one block, and builds an object only when you read it.
 
 
@@ -345,7 +345,7 @@ assert with_list.worker_peak > shared.worker_peak + 5e6, "the list should cost e
 # %% [markdown]
 # The gap is smaller here only because the list is: a fifth as many paths, and half as many workers.
 #
-# If you write such a class yourself, **sort the class names**, as both of these do. The reported Dataset
+# If you write such a class yourself, **sort the class names**, as both of these do. The Dataset in the story
 # numbered them in `os.listdir` order, so its training and validation folders could disagree on the labels.
 #
 # ## Your turn

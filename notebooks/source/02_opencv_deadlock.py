@@ -207,6 +207,9 @@ assert finding.cause == "fork-deadlock" and "cv2.cvtColor" in finding.source
 # %% [markdown]
 # ## The fix
 #
+# The report's edit works only if nothing turns the threads on again, as our `preview` does. We try its two ways
+# further down. First, a fix that leaves the parent alone.
+#
 # Keep the workers away from the pool. `labkit.opencv_worker_init` calls `cv2.setNumThreads(0)` and
 # `cv2.ocl.setUseOpenCL(False)`. Pass it as `worker_init_fn`, *in place of* any other thread setting in the
 # workers.
@@ -223,13 +226,14 @@ assert (runs["fixed"].outcome, runs["fixed"].trace.steps) == ("finished", 200), 
 
 # %% [markdown]
 # All 200 batches arrive. The cost is that each image is processed on one thread. That is seldom a loss,
-# since the workers already run side by side, and the parent keeps its pool.
+# since the workers already run side by side, and the parent keeps its pool. The slopes vary with the machine's load.
+# A brief wait on a lock is normal; a deadlock never ends.
 #
 # It also works to give the workers no pool to inherit. In these three runs they still call
 # `setNumThreads(2)`:
 #
-# - **No pool in the parent.** Call `cv2.setNumThreads(0)` before OpenCV's first use. This is the fix that is
-#   usually reported, as a line under `import cv2`.
+# - **No pool in the parent.** Call `cv2.setNumThreads(0)` before OpenCV's first use. This is the usual
+#   advice, as a line under `import cv2`.
 # - **`spawn`** starts each worker as a new Python process.
 # - **`forkserver`** forks workers from a clean process that never ran the preview. It is Linux's default from
 #   Python 3.14.
@@ -256,7 +260,7 @@ for label, run in cures.items():
 #
 # ## Fixes that do not work
 #
-# The reported fix is two lines, `cv2.setNumThreads(0)` and `cv2.ocl.setUseOpenCL(False)`. Try the first one
+# The usual advice is two lines, `cv2.setNumThreads(0)` and `cv2.ocl.setUseOpenCL(False)`. Try the first one
 # too late, and the second one alone.
 
 

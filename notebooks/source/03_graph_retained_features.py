@@ -177,7 +177,7 @@ assert course.growth(runs["fixed: detach()"]) < course.growth(broken) / 4, "deta
 # ## Fixes that do not work
 #
 # `clone()` and moving to the CPU look as if they cut the tie. But both are differentiable, so the copy points
-# to the original's graph.
+# to the original's graph. Without a GPU, `cpu()` does not even copy; with one, the graph stays on the GPU.
 
 # %%
 failures = labkit.compare(

@@ -8,7 +8,7 @@
 # **You will learn**
 #
 # - the two things that a kept tensor keeps alive
-# - four ways to keep less, and when each is right
+# - three ways to keep less, and when each is right
 # - why a small slice can cost as much as the whole tensor, and why `empty_cache()` cannot help
 #
 # **Needs** about 25 minutes to read, a minute to run, and 1.5 GB of memory. It uses CUDA or MPS if there is
@@ -92,7 +92,7 @@ assert no_grad.outcome == "finished", "without graphs it should fit"
 assert course.growth(no_grad) > 300e6 * SCALE, "but the logits themselves should still pile up"
 
 # %% [markdown]
-# Now it fits, but the line still rises. Twice as much data would end the same way.
+# Now it fits, but the line still rises. Three times as much data would end the same way.
 #
 # ## What happened
 #
@@ -191,7 +191,8 @@ assert (fixes["cpu()"].trace.device_growth or 0) < 100e6, "and leave a device al
 #
 # ## The slice that pins its storage
 #
-# Say that you need only the score of class 0. That is 4 KB a batch.
+# Say that you need only the score of class 0. That is 4 KB a batch. (*Pinned* here means kept alive. It has
+# nothing to do with `pin_memory`.)
 #
 # **Predict.** How much does `logits[:, 0]` save?
 
@@ -320,7 +321,7 @@ course.check("confidence", confidences)
 #
 # ## Explore
 #
-# The report said that a smaller batch does not help. Is that so?
+# The story at the top says that a smaller batch does not help. Is that so?
 #
 # Earlier runs stay as faint lines, and no setting can pass the budget.
 

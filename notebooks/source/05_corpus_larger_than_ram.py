@@ -36,7 +36,8 @@ LIMIT = 250e6 + 400e6 * SCALE
 # %% [markdown]
 # ## The broken code
 #
-# We generate a twentieth of that corpus: 100,000 records in 500 files, sorted by topic, as a crawl often is.
+# We generate a twentieth as many records, each about twice as large: 100,000 in 500 files. They are sorted by
+# topic, as a crawl often is.
 
 
 # %%
@@ -222,7 +223,7 @@ assert commonest[0] > 0.7 > commonest[1] > 1.3 * commonest[2], (
 #
 # Convert the corpus **once** into a file in which any record can be reached directly. Two ways:
 #
-# - **HDF5** is the reported answer. It has two traps: a handle must not cross a fork, and the indices of a
+# - **HDF5** is the usual advice. It has two traps: a handle must not cross a fork, and the indices of a
 #   batch must be sorted and distinct. `labkit.Hdf5Dataset` deals with both.
 # - **`labkit.pack`** writes the records end to end with their offsets, and `labkit.RecordStore` maps that file.
 #   In a terminal it is `labkit pack corpus/ --out corpus.arrow`.
@@ -250,8 +251,8 @@ for label in ("fixed: HDF5", "fixed: RecordStore"):
 assert store[1234] == hdf5[1234] == on_demand[1234]
 
 # %% [markdown]
-# Both get through a whole shuffled epoch in a small part of the memory; the steps in HDF5's line are its
-# own cache filling. They cost disk space, and a little time at each read.
+# Both get through a whole shuffled epoch in a small part of the memory. `RecordStore`'s line is short because it
+# finishes first, and the steps in HDF5's are its own cache filling. Both need several times the disk space.
 # `compress=True` wins most of the space back, and still allows any order.
 
 # %%
@@ -300,8 +301,8 @@ course.diagram("mapped file")
 #
 # This function gives every record once, in a truly random order. Make it do so without holding them all.
 #
-# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
-# results as they are.
+# The check draws your version against a known solution. Any fix passes that yields every record once, fully
+# shuffled. You may write a file.
 
 
 # %% tags=["exercise"]

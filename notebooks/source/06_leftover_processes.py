@@ -101,7 +101,8 @@ assert broken.outcome == "over-budget", "the second job should not fit beside wh
 # has the memory now: all that the two shared has become the worker's own. The last rise is the second job, which
 # does not fit.
 #
-# Turn one knob: start the second job on a clean machine.
+# Turn one knob: start the second job on a clean machine. Compare the *peaks*, since growth leaves out the loading of
+# the weights.
 
 # %%
 knob = labkit.compare({"broken": broken, "one job alone": job}, view="time", max_memory=LIMIT)
@@ -194,7 +195,10 @@ for label in ("fixed: end the orphan", "fixed: die with parent"):
     assert fixes[label].outcome == "finished", f"{label} should make room for the second job"
 
 # %% [markdown]
-# In both, the memory comes back and the second job fits. One catch: to Linux, the parent is the *thread* that
+# In both, the memory comes back and the second job fits. On the dashed line it comes back at the kill, and on the
+# solid one when we end the orphan. The printed rise is for the whole machine, where other programs come and go.
+#
+# One catch: to Linux, the parent is the *thread* that
 # started the worker, so iterate over the loader in a thread that lasts.
 #
 # Without changing any code, signal the job's whole process group: `kill -- -PGID`, with the number from
@@ -260,8 +264,8 @@ assert not [holder for holder in labkit.holders() if holder.total >= 200e6]
 #
 # This function starts a job, reads its result, and ends it, since the job hangs. Make it leave nothing behind.
 #
-# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
-# results as they are.
+# The check draws your version against a known solution. The job forks a worker: return the same number, and leave
+# neither process alive.
 
 
 # %% tags=["exercise"]

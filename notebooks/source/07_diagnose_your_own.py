@@ -4,8 +4,8 @@
 # > My job died overnight. Or it is still running, and memory keeps rising. I did not write half of this code.
 #
 # This notebook is a template. Run it once as it is, on a small trainer with two faults. Then **save a copy**,
-# and put your own code in the two cells marked `YOUR CODE`. Delete the cells of assertions, which are about
-# the example.
+# and put your own code in the three cells marked `YOUR CODE`. Delete the assertions and the `del` demonstration in
+# step 3, which are about the example.
 #
 # | you have | start with |
 # | :-- | :-- |
@@ -100,7 +100,8 @@ assert found == {
 # %% [markdown]
 # Each finding names the variable that holds the memory, and the line that *stores* into it. That is seldom the
 # line that allocated it, which is the one a profiler shows. `history["loss"]` grows too, but a list of numbers
-# is no fault.
+# is no fault. The plot may rise by more than the findings add up to: the rest is freed memory that the C allocator
+# keeps.
 #
 # ## 3. Ask what holds memory now
 #
@@ -144,6 +145,7 @@ assert sum(holder.total for holder in labkit.holders()) < 10e6, "nothing large s
 
 
 # %%
+# YOUR CODE: the fix
 class FixedTrainer(Trainer):
     def log(self, loss, restored):
         held_out = torch.randn(64, 1024)

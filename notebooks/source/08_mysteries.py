@@ -4,9 +4,9 @@
 # Eight training loops, with no label on them. Most have a cause that the lessons did not show. One has two faults,
 # and one has none.
 #
-# For each: **read the plot** and the code, **name the cause**, **fix it** and run it again. Only then compare with
-# labkit's diagnosis, by putting your answer in `course.guess`. [Lesson 07](07_diagnose_your_own.ipynb) explains each
-# cause in a line.
+# For each, **read the plot** and the code, and **name the cause** in `course.guess`: one name from the chart, two,
+# or `"healthy"`. That shows labkit's diagnosis. Then **fix the loop**, run it again, and check that `"healthy"` is
+# now right. [Lesson 07](07_diagnose_your_own.ipynb) explains each cause in a line.
 #
 # **Needs** Linux. About 45 minutes to solve, two minutes to run, and 1.5 GB of memory. No GPU.
 
@@ -184,8 +184,8 @@ course.guess(runs[4], "?")
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# Nothing is wrong. The memory fills, and then it is full. Had you stopped at step 100, nothing could have told
-# it from a leak.
+# Nothing is wrong. The list grows to 120 entries, and then drops one for each that it adds. Had you stopped at
+# step 100, nothing could have told it from a leak.
 #
 # </details>
 
@@ -218,7 +218,7 @@ course.guess(runs[5], "?")
 # %% [markdown]
 # ## 6. Labels for a confusion matrix
 #
-# It works on 400 samples. On 4,000, it crashes on most machines.
+# It works on 400 samples. On 4,000, most machines end it with `Too many open files`, with RAM to spare.
 
 
 # %%

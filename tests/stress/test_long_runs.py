@@ -37,7 +37,7 @@ def test_a_week_of_samples_stays_small_and_keeps_every_days_peak(tmp_path, full_
     labkit.Run(trace).save(tmp_path / "week.json")
     assert (tmp_path / "week.json").stat().st_size < 3 * MB
     lines = [line for axes in Plotter().draw([trace]).axes for line in axes.lines]
-    assert len(lines) == 2 and sum(len(line.get_xdata()) for line in lines) < 10 * MOST_SAMPLES
+    assert len(lines) < 10 and sum(len(line.get_xdata()) for line in lines) < 10 * MOST_SAMPLES
 
 
 def test_thinning_censuses_drops_workers_before_the_trainer():

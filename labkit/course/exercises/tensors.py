@@ -34,7 +34,7 @@ def _prototype(model: nn.Module, projector: nn.Module, batches: Iterable[torch.T
 
 def _run_confidence(answer: Answer, seed: int, _folder: str) -> Result:
     torch.manual_seed(seed)
-    return torch.as_tensor(answer(nn.Linear(32, 1000), _batches(200, 200))).tolist(), None
+    return torch.as_tensor(answer(nn.Linear(32, 1000), _batches(120, 200))).tolist(), None
 
 
 @torch.no_grad()
