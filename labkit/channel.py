@@ -61,6 +61,12 @@ class Channel:
         """Whether a message, or the end of the conversation, comes within `timeout` seconds."""
         return is_readable(self.fileno(), timeout)
 
+    def has_room(self) -> bool:
+        """Whether the other end has read most of what was sent."""
+        with selectors.PollSelector() as selector:
+            selector.register(self._socket, selectors.EVENT_WRITE)
+            return bool(selector.select(0))
+
     def hang_up(self) -> None:
         """End the conversation for everyone, also for forks that hold a copy of the socket."""
         try:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import inspect
 import time
 from collections.abc import Callable
 
@@ -15,6 +16,7 @@ from labkit.trace import STEP_UNITS, Sample, Trace
 __all__ = ["assert_no_leak"]
 
 _LOOKS = 10
+_LAZY = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
 def assert_no_leak(
@@ -40,6 +42,10 @@ def assert_no_leak(
     for name, (value, least) in limits.items():
         if not isinstance(value, int) or value < least:
             raise LabkitError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if any(is_lazy(step) for is_lazy in _LAZY):
+        raise LabkitError(
+            "Calling this function does not run its body. Pass a plain function that drives it."
+        )
     for _ in range(warmup):
         step()
     allowed = max_bytes_per_step * steps

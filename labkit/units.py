@@ -34,6 +34,10 @@ def check_seconds(name: str, seconds: float | None) -> None:
         raise LabkitError(f"{name} must be a number of seconds above zero, not {seconds!r}.")
 
 
+def check_hang_after(seconds: float) -> None:
+    check_seconds("hang_after", seconds or 0)  # unlike a time limit, it cannot be None
+
+
 def format_size(size: float | None) -> str:
     if size is None:
         return "unknown"

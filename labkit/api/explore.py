@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from labkit.api.run import Run
-from labkit.api.trial import trial_settings
+from labkit.api.trial import HANG_AFTER, TIME_LIMIT, trial_settings
 from labkit.errors import LabkitError
 from labkit.recording.recorder import Settings
 from labkit.recording.shipping import pack_call
 from labkit.recording.trial_process import TrialProcess
 from labkit.views.notebook import check_view, in_notebook
-from labkit.views.panel import Knob, Panel
+from labkit.views.panel import STAND_IN, Knob, Panel
 
 _EARLIER_RUNS = 5
 
@@ -65,7 +65,7 @@ class Explorer:
             print(self)
 
     def __repr__(self) -> str:
-        return "<A panel with knobs, Start and Stop. Run this cell in JupyterLab to use it.>"
+        return f"<{STAND_IN}>"
 
 
 def explore(
@@ -73,7 +73,7 @@ def explore(
     /,
     *,
     max_memory: int | str | None = None,
-    hang_after: float = 30.0,
+    hang_after: float = HANG_AFTER,
     view: str = "auto",
     **knobs: Sequence[Any],
 ) -> Explorer:
@@ -97,6 +97,6 @@ def explore(
     return Explorer(
         fn,
         {name: Knob(list(values), defaults.get(name)) for name, values in knobs.items()},
-        trial_settings(max_memory, hang_after, 600),
+        trial_settings(max_memory, hang_after, TIME_LIMIT),
         view,
     )

@@ -32,7 +32,8 @@ def record(channel: Channel) -> None:
         autosave = Autosave(recorder, request["save"], save_trace)
         ending = _follow(channel, recorder, autosave, request) or _KILLED
         if ending is not _KILLED:
-            recorder.finish()
+            with recorder.faults_as_notes("take a last look"):
+                recorder.finish()
         autosave.save(recorder.trace(**ending))
         channel.send({"trace": encode(recorder.trace(**ending))})
 
@@ -47,14 +48,16 @@ def _follow(channel: Channel, recorder: Recorder, autosave: Autosave, request: M
             if channel.poll(0.05):
                 return channel.receive()
             autosave.save_if_due()
-            if time.monotonic() - told_at > _LATEST_EVERY:
-                channel.send({"latest": _latest(recorder.trace(), news)})
-                told_at = time.monotonic()
-            if pacer and pacer.is_due():
-                png, status = pacer.render([recorder.trace()])
-                channel.send({"png": base64.b64encode(png).decode(), "status": status})
-            elif not pacer:
-                news.tell(recorder.trace())
+            with recorder.faults_as_notes("report"):
+                # A job that keeps the GIL reads nothing, and a full socket would stop the saving too.
+                if time.monotonic() - told_at > _LATEST_EVERY and channel.has_room():
+                    told_at = time.monotonic()
+                    channel.send({"latest": _latest(recorder.trace(), news)})
+                if pacer and pacer.is_due() and channel.has_room():
+                    png, status = pacer.render([recorder.trace()])
+                    channel.send({"png": base64.b64encode(png).decode(), "status": status})
+                elif not pacer:
+                    news.tell(recorder.trace())
     return None
 
 

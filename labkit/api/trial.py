@@ -10,12 +10,12 @@ from labkit.recording.shipping import pack_call
 from labkit.recording.trial_process import TrialProcess
 from labkit.system.limits import memory_limit
 from labkit.trace import Trace
-from labkit.units import check_seconds, parse_size
+from labkit.units import check_hang_after, check_seconds, parse_size
 from labkit.views.notebook import LiveView, check_view
 from labkit.views.summary import Detail
 
-_HANG_AFTER = 30.0
-_TIME_LIMIT = 600.0
+HANG_AFTER = 30.0
+TIME_LIMIT = 600.0
 _DEFAULT_SHARE_OF_FREE_MEMORY = 0.8
 
 # By label, the recordings that a lesson shows where this machine cannot run its trials.
@@ -28,8 +28,8 @@ def trial(
     args: Sequence[object] = (),
     label: str | None = None,
     max_memory: int | str | None = None,
-    hang_after: float = _HANG_AFTER,
-    time_limit: float | None = _TIME_LIMIT,
+    hang_after: float = HANG_AFTER,
+    time_limit: float | None = TIME_LIMIT,
     view: str = "auto",
 ) -> Run:
     """Run `fn(*args)` in a child process, plot it live, and stop it at its limits.
@@ -59,8 +59,8 @@ def compare(
     runs: Mapping[str, Callable[[], object] | Run],
     *,
     max_memory: int | str | None = None,
-    hang_after: float = _HANG_AFTER,
-    time_limit: float | None = _TIME_LIMIT,
+    hang_after: float = HANG_AFTER,
+    time_limit: float | None = TIME_LIMIT,
     view: str = "auto",
 ) -> Comparison:
     """Draw several runs on the same axes, with a table. Functions are run in turn, as by `trial`.
@@ -76,7 +76,7 @@ def compare(
 
 
 def trial_settings(max_memory: int | str | None, hang_after: float, time_limit: float | None) -> Settings:
-    check_seconds("hang_after", hang_after or 0)
+    check_hang_after(hang_after)
     check_seconds("time_limit", time_limit)
     max_device_memory = None if max_memory is None else parse_size(max_memory)
     if max_memory is None:

@@ -30,7 +30,8 @@ def execute(options: argparse.Namespace) -> int:
     if len(traces) == len(saved) and are_nodes_of_one_job(traces):
         report = diagnose_nodes(traces)
         _write(options, report, list(map(named_by_ranks, traces)))
-        print(to_text(describe_report(report), sys.stdout))
+        unfinished = [Paragraph(_UNFINISHED)] if any(trace.outcome == "running" for trace in traces) else []
+        print(to_text([*describe_report(report), *unfinished], sys.stdout))
         return 0
     if len(saved) > 1 and (options.json or options.html):
         raise LabkitError("--json and --html take one run at a time, or the runs of one job's nodes.")

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import os
-from collections.abc import Callable
 
 from labkit.cli.outputs import add_output_arguments, autosaves, check_outputs
 from labkit.diagnosis.diagnose import diagnose
@@ -60,12 +59,16 @@ def execute(options: argparse.Namespace) -> int:
     ):
         files, news = autosaves(options, recorder), News()
         while job.advance(0.25):
-            _guarded(recorder, lambda: news.tell(recorder.trace()))
+            with recorder.faults_as_notes("report"):
+                news.tell(recorder.trace())
             for file in files:
-                _guarded(recorder, file.save_if_due)
+                file.save_if_due()
         for file in files:
-            _guarded(recorder, lambda: file.save(job.trace()))  # noqa: B023
-        _guarded(recorder, lambda: say(summarize([job.trace()])), is_last=True)
+            file.save(job.trace())
+        try:
+            say(summarize([job.trace()]))
+        except Exception as error:  # it must not cost the job its exit code
+            say([Paragraph(f"labkit failed to report ({type(error).__name__}: {error}).")])
     return job.exit_code or (_HAS_FINDINGS if options.strict and diagnose(job.trace()).findings else 0)
 
 
@@ -81,14 +84,3 @@ def _check_command(command: list[str], is_module: bool) -> None:
         raise LabkitError(f"There is no script {command[0]}. {hint}")
     if command[0].endswith(".ipynb"):
         raise LabkitError(f"{command[0]} is a notebook. Put %%monitor on its training cell.")
-
-
-def _guarded(recorder: Recorder, task: Callable[[], None], is_last: bool = False) -> None:
-    """labkit's own fault must cost the job neither its life nor its exit code."""
-    try:
-        task()
-    except Exception as error:
-        text = f"labkit failed to report ({type(error).__name__}: {error})."
-        recorder.note(text)
-        if is_last:
-            say([Paragraph(text)])

@@ -59,6 +59,8 @@ def _complaint(exercise: Exercise, yours: Run, target: Run) -> str | None:
         return "Your code failed; its error is above."
     if yours.outcome != "finished":
         return f"It did not get to the end. {exercise.hint}"
+    if yours.value is None:
+        return "Your code exited, or returned something that is no result. Return what the starter does."
     (results, flaw), (expected, _) = yours.value, target.value
     if not _are_equal(results, expected):
         return "The results have changed. Keep the work as it is, and change only how it is done."

@@ -23,7 +23,8 @@ from labkit.diagnosis.causes import (
 from labkit.diagnosis.forecast import memory_forecast, together
 from labkit.diagnosis.headline import headline
 from labkit.diagnosis.leaks import LEAST_GROWTH, Leak, by_process, find_leaks
-from labkit.diagnosis.ranks import on_ranks, sharing_a_host, standstill_notes
+from labkit.diagnosis.merging import merged, sharing_a_host
+from labkit.diagnosis.ranks import standstill_notes
 from labkit.diagnosis.series import find_rise
 from labkit.report import Finding, Forecast, Report
 from labkit.trace import Trace
@@ -82,23 +83,6 @@ def _explain(trace: Trace, leak: Leak) -> Finding:
         or accumulated_tensors.explain(trace, leak)
         or accumulated_objects.explain(trace, leak)
     )
-
-
-def merged(findings: list[Finding], adding: bool) -> list[Finding]:
-    """One line that fills several holders is one fault, as is the same fault in several processes."""
-    faults: dict[object, Finding] = {}
-    for finding in sorted(findings, key=lambda finding: -finding.bytes):
-        fault = finding.cause, (finding.file, finding.line) if finding.line else finding.holder
-        first = faults.setdefault(fault, finding)
-        faults[fault] = on_ranks(first, [finding])
-        if adding and first is not finding:
-            faults[fault] = dataclasses.replace(
-                first,
-                bytes=first.bytes + finding.bytes,
-                evidence=first.evidence.partition(" The same line")[0]
-                + " The same line fills other holders too.",
-            )
-    return list(faults.values())
 
 
 def _overall_forecast(trace: Trace) -> Forecast | None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from labkit.diagnosis.allocator import cache_notes
 from labkit.diagnosis.causes import hangs
-from labkit.diagnosis.diagnose import diagnose, merged
+from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.headline import headline
+from labkit.diagnosis.merging import merged
 from labkit.diagnosis.ranks import judge
 from labkit.report import Report
 from labkit.trace import Hang, Trace
@@ -24,19 +25,22 @@ def are_nodes_of_one_job(traces: Sequence[Trace]) -> bool:
 def diagnose_nodes(traces: Sequence[Trace]) -> Report:
     reports = [diagnose(trace) for trace in traces]
     leaks = [finding for report in reports for finding in report.findings if not finding.is_hang]
+    missing = set(range(traces[0].world_size or 0)).difference(*(trace.ranks for trace in traces))
+    running = [trace for trace in traces if trace.outcome == "running"]
     hang = judge(
         _joined([trace.standstill for trace in traces if trace.standstill]),
-        _joined([trace.hang for trace in traces if trace.hang and trace.hang.stuck[0].worker is not None]),
+        _joined([trace.hang for trace in traces if trace.hang and _is_a_childs(trace.hang, trace)]),
+        is_whole_job=not missing and all(trace.standstill for trace in running),
     )
+    of_hang = [dataclasses.replace(hangs.detect(hang), provisional=bool(running))] if hang else []
     # The node that failed first says most, and the others' errors follow from it.
     worst = min(reports, key=lambda report: (not report.breakdown, _OUTCOMES.get(report.outcome, 0)))
-    missing = set(range(traces[0].world_size or 0)).difference(*(trace.ranks for trace in traces))
     notes = [note for trace in traces for note in (*trace.notes, *cache_notes(trace))]
     notes += [f"No file was given for {name_ranks(missing)}."] if missing else []
     return dataclasses.replace(
         worst,
-        findings=(*([hangs.detect(hang)] if hang else []), *merged(leaks, adding=False)),
-        summary=f"One job on {plural(len(traces), 'node')}. "
+        findings=(*of_hang, *merged(leaks, adding=False)),
+        summary=f"One job, from {plural(len(traces), 'file')}. "
         + " ".join(headline(named_by_ranks(trace)) for trace in traces),
         hang=hang,
         notes=tuple(dict.fromkeys(notes)),
@@ -45,6 +49,10 @@ def diagnose_nodes(traces: Sequence[Trace]) -> Report:
 
 def named_by_ranks(trace: Trace) -> Trace:
     return dataclasses.replace(trace, label=name_ranks(trace.ranks).capitalize())
+
+
+def _is_a_childs(hang: Hang, trace: Trace) -> bool:
+    return not trace.standstill or hang.stuck[0] not in trace.standstill.stuck
 
 
 def _joined(parts: Sequence[Hang]) -> Hang | None:

@@ -1,11 +1,10 @@
-"""A distributed job: who holds the others up, and one fault on many ranks as one finding."""
+"""A distributed job: which rank holds the others up."""
 
 import dataclasses
 from collections.abc import Sequence
 
-from labkit.report import Finding
 from labkit.trace import Hang, StuckProcess, Trace
-from labkit.units import format_duration
+from labkit.units import format_duration, name_ranks
 
 _COLLECTIVES = ("torch/distributed/", "torch/nn/parallel/distributed.py")
 
@@ -19,51 +18,33 @@ def is_in_collective(process: StuckProcess) -> bool:
     return is_averaging or innermost.file.startswith(_COLLECTIVES)
 
 
-def judge(standstill: Hang | None, of_workers: Hang | None) -> Hang | None:
-    """The job's hang, given its ranks while none of them advances, and any hang of their workers."""
+def judge(standstill: Hang | None, of_children: Hang | None, is_whole_job: bool) -> Hang | None:
+    """The job's hang, given its ranks while none of them advances, and any hang of their children."""
     if standstill is None:
-        return of_workers
+        return of_children
     ranks = standstill.stuck
-    begun = [process.collectives for process in ranks if process.collectives is not None]
-    waiting = [
-        process
-        for process in ranks
-        if is_in_collective(process) or (process.collectives or 0) > min(begun, default=0)
-    ]
-    if of_workers:
-        return dataclasses.replace(of_workers, waiting=_numbers(waiting, of_workers.stuck))
-    if not waiting:
-        return None  # all are busy with something that is no step
-    stuck = tuple(process for process in ranks if process not in waiting)
-    return Hang(standstill.waited, stuck or ranks, _numbers(waiting, stuck))
+    least = min((process.collectives for process in ranks if process.collectives is not None), default=0)
+    behind = [process for process in ranks if (process.collectives or 0) <= least]
+    stuck = [process for process in behind if not is_in_collective(process)]
+    if not stuck and len(behind) < len(ranks):
+        stuck = behind  # on a GPU, a rank's own backward pass looks like a wait
+    waiting = [process for process in ranks if process not in stuck]
+    if of_children:
+        return dataclasses.replace(of_children, waiting=_numbers(waiting, of_children.stuck))
+    if not waiting or not (stuck or is_whole_job):
+        return None  # all are busy with something that is no step, or wait for ranks that may be
+    return Hang(standstill.waited, tuple(stuck) or ranks, _numbers(waiting, stuck))
 
 
 def standstill_notes(trace: Trace) -> list[str]:
-    """The rank that holds the others up looks merely busy from its own node."""
+    """One node cannot tell whether ranks elsewhere wait for it, or are busy."""
     if not trace.standstill or trace.hang or len(trace.ranks) == trace.world_size:
         return []
     return [
-        f"No rank on this node made a step for {format_duration(trace.standstill.waited)}. To see whether "
-        "others wait for it, give the saved runs of all nodes to `labkit report`."
+        f"{name_ranks(trace.ranks).capitalize()} made no step for "
+        f"{format_duration(trace.standstill.waited)}. "
+        "To see who waits for whom, give the saved runs of all ranks to `labkit report`."
     ]
-
-
-def on_ranks(finding: Finding, alike: Sequence[Finding]) -> Finding:
-    """`finding`, standing for itself and the same fault elsewhere."""
-    ranks = sorted({rank for other in (finding, *alike) for rank in other.ranks})
-    return dataclasses.replace(finding, ranks=tuple(ranks))
-
-
-def sharing_a_host(finding: Finding) -> Finding:
-    """Each rank has a device of its own, but they all fill the host's memory."""
-    forecast, count = finding.forecast, len(finding.ranks)
-    if count < 2 or not forecast or not forecast.seconds or forecast.resource not in ("host", "cgroup"):
-        return finding
-    if finding.cause.startswith("worker-"):  # those count every worker already
-        return finding
-    steps = forecast.steps and forecast.steps // count
-    sooner = dataclasses.replace(forecast, seconds=round(forecast.seconds / count, 1), steps=steps)
-    return dataclasses.replace(finding, forecast=sooner)
 
 
 def _numbers(waiting: Sequence[StuckProcess], stuck: Sequence[StuckProcess]) -> tuple[int, ...]:

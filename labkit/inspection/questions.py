@@ -24,9 +24,9 @@ class Answers:
     def to(self, question: Message) -> Message:
         try:
             answer = getattr(self, f"_{question['ask']}")(**question["with"])
-            return {"number": question["number"], "answer": encode(answer)}
+            return {"answer": encode(answer)}
         except Exception as error:  # labkit's own fault must never reach the job
-            return {"number": question["number"], "fault": f"{type(error).__name__}: {error}"}
+            return {"fault": f"{type(error).__name__}: {error}"}
 
     def close(self) -> None:
         self._taker.close()

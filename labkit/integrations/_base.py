@@ -8,27 +8,34 @@ from typing import Any
 from labkit.api.monitor import Monitoring
 from labkit.api.run import Run
 from labkit.runfile import PathLike, check_writable
-from labkit.units import check_seconds
+from labkit.units import check_hang_after
+
+_active: list["Watching"] = []
 
 
 class Watching:
+    _misses_exceptions = False
+
     def __init__(self, save: PathLike | None = None, *, hang_after: float = 60.0) -> None:
-        check_seconds("hang_after", hang_after or 0)
+        check_hang_after(hang_after)
         if save is not None:
             check_writable(save)
         self.run: Run | None = None  # the latest, which is complete once training has ended
         self._save, self._hang_after = save, hang_after
         self._monitoring: Monitoring | None = None
 
-    def _start(self, rank: int, world_size: int) -> None:
-        self._stop(KeyboardInterrupt())  # an earlier run that never reached its end
+    def _start(self, rank: int, world_size: int, stage: str = "") -> None:
+        for other in list(_active):
+            if other is self or other._misses_exceptions:
+                other._stop(KeyboardInterrupt())  # an earlier run that never reached its end
         save = None if self._save is None else Path(self._save)
-        if save and rank:
-            save = save.with_stem(f"{save.stem}.rank{rank}")
+        if save:
+            save = save.with_stem(".".join(filter(None, [save.stem, stage, f"rank{rank}" if rank else ""])))
         label = f"rank {rank}" if world_size > 1 else ""
         self._monitoring = Monitoring(save, label, self._hang_after, "auto")
         self.run = self._monitoring.run
         self._monitoring.start()
+        _active.append(self)
         atexit.register(self._stop_at_exit)
 
     def _figures(self) -> dict[str, float]:
@@ -37,6 +44,7 @@ class Watching:
     def _stop(self, error: BaseException | None = None) -> None:
         monitoring, self._monitoring = self._monitoring, None
         if monitoring:
+            _active.remove(self)
             atexit.unregister(self._stop_at_exit)
             monitoring.stop(error)
 

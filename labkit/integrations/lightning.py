@@ -24,7 +24,9 @@ class MemoryCallback(Watching, _Callback):  # type: ignore[misc]
     """
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._start(trainer.global_rank, trainer.world_size)
+        self._start(
+            trainer.global_rank, trainer.world_size, "" if stage == "fit" else getattr(stage, "value", stage)
+        )
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, index: int) -> None:
         if trainer.log_every_n_steps and (index + 1) % trainer.log_every_n_steps == 0:

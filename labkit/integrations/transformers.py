@@ -21,6 +21,8 @@ class MemoryCallback(Watching, TrainerCallback):  # type: ignore[misc]
     `run` is the `Run` of the latest `train`.
     """
 
+    _misses_exceptions = True
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # The loggers are callbacks too, and come before the user's. No argument leads to their list.
         handler = sys._getframe(1).f_locals.get("self")

@@ -25,7 +25,9 @@ class Autosave:
             self._due_at = time.monotonic() + max(1.0, 100 * (time.thread_time() - before))
 
     def save(self, trace: Trace) -> None:
-        if self._path is not None:
+        if self._path is None:
+            return
+        with self._recorder.faults_as_notes("report"):
             try:
                 self._write(trace, self._path)
             except OSError as error:

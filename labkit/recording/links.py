@@ -45,7 +45,6 @@ class Link:
         self._channel = channel
         self._report_fault = report_fault
         self._asking = threading.Lock()
-        self._questions = 0
         self._unanswered = False
         self.is_open = True
 
@@ -104,8 +103,7 @@ class Link:
                 if not self._channel.poll(timeout):
                     return None
                 self._channel.receive()
-            self._questions += 1
-            self._channel.send({"ask": question, "with": arguments, "number": self._questions})
+            self._channel.send({"ask": question, "with": arguments})
             self._unanswered = not self._channel.poll(max(deadline - time.monotonic(), 0))
             if not self._unanswered:
                 reply = self._channel.receive()

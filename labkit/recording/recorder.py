@@ -1,12 +1,12 @@
 """The one recorder behind trials, monitored cells and scripts. It never runs in the process it measures."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from labkit.codec import decode
-from labkit.diagnosis.ranks import judge
 from labkit.inspection.counters import STEP_COUNTERS
 from labkit.recording.censuses import Censuses
 from labkit.recording.driver import DriverFigures
@@ -59,7 +59,6 @@ class Recorder:
         self._devices_by_pid: dict[int, tuple[DeviceSample, ...]] = {}
         self._hang: Hang | None = None
         self._standstill_watch = StandstillWatch(settings.hang_after)
-        self._world_size: int | None = None
         self._censuses = Censuses(settings.census_interval, settings.census_duty)
         self._room: Room | None = None
         self._has_last_census = False
@@ -108,6 +107,16 @@ class Recorder:
         if text not in self._notes and len(self._notes) < 20:
             self._notes.append(text)
 
+    @contextlib.contextmanager
+    def faults_as_notes(self, task: str) -> Iterator[None]:
+        """labkit's own fault must cost neither the job nor the recording."""
+        try:
+            yield
+        except EOFError:
+            raise  # the other end is gone
+        except Exception as error:
+            self.note(f"labkit failed to {task} ({type(error).__name__}: {error}).")
+
     def trace(self, outcome: Outcome = "running", error: str | None = None) -> Trace:
         """What has been measured so far. A passed limit overrides the outcome that it led to."""
         standstill = None if (self.breach or outcome) == "finished" else self._standstill_watch.standstill
@@ -116,13 +125,13 @@ class Recorder:
             outcome=self.breach or outcome,
             samples=tuple(self._timeline.samples),
             budget=self.settings.max_memory,
-            hang=judge(standstill, self._hang),
+            hang=self._standstill_watch.explain(self._hang) if standstill else self._hang,
             error=None if self.breach else error,
             notes=tuple(self._notes),
             censuses=self._censuses.taken,
             room=self._room,
             watched_from_outside=self.settings.from_outside,
-            world_size=self._world_size,
+            world_size=self._standstill_watch.world_size,
             standstill=standstill,
         )
 
@@ -135,10 +144,8 @@ class Recorder:
         cost, duty = 0.0, self.settings.duty
         while not self._stopping.wait(max(self.settings.interval, cost / duty - cost)):
             before = time.thread_time()
-            try:
+            with contextlib.suppress(EOFError), self.faults_as_notes("record"):
                 job()
-            except Exception as error:
-                self.note(f"labkit failed while recording ({type(error).__name__}: {error}).")
             cost = time.thread_time() - before
             duty = max(self.settings.duty, _EAGER_DUTY if time.thread_time() < _EAGER_SECONDS else 0)
 
@@ -199,12 +206,11 @@ class Recorder:
             for link in self._links.values():
                 if link.worker is None and link.is_listening:
                     link.review()
-                    self._world_size = link.world_size or self._world_size
         hang = self._hang_watch.check(self._links)
         if not self.breach:
             self._standstill_watch.check(self._links)
             self._hang = hang
-            if self.settings.stop_on_hang and judge(self._standstill_watch.standstill, hang):
+            if self.settings.stop_on_hang and self._standstill_watch.explain(hang):
                 self._pass_limit("hung")
         may_look = self._timeline.samples and not (hang or self.breach or self._has_last_census)
         if may_look and self._censuses.take_due(self._links, self._timeline.samples[-1], self._seconds):

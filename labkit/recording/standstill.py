@@ -13,25 +13,34 @@ from labkit.trace import Hang, StuckProcess
 class StandstillWatch:
     def __init__(self, hang_after: float) -> None:
         self.standstill: Hang | None = None
+        self.world_size: int | None = None
+        self._ranks_seen: set[int | None] = set()
         self._hang_after = hang_after
         self._progress: dict[int, object] = {}
         self._waited = 0.0
         self._look_at = hang_after
         self._checked_at = time.monotonic()
 
+    def explain(self, of_children: Hang | None) -> Hang | None:
+        """The job's hang, if it has one."""
+        return judge(self.standstill, of_children, is_whole_job=len(self._ranks_seen) == self.world_size)
+
     def check(self, links: Mapping[int, Link]) -> None:
         now = time.monotonic()
         elapsed, self._checked_at = min(now - self._checked_at, 1.0), now
         ranks = [link for link in links.values() if link.is_rank]
+        for link in ranks:
+            self._ranks_seen.add(link.rank)
+            self.world_size = link.world_size
         progress: dict[int, object] = {link.pid: (link.counts, link.collectives) for link in ranks}
         # Ranks that only leave, as after a collective's timeout, do not end a standstill.
         if not progress.items() <= self._progress.items():
             self.standstill, self._waited, self._look_at = None, 0.0, self._hang_after
             self._progress = progress
-        elif ranks and len(progress) == len(self._progress):
+        elif ranks and (len(progress) == len(self._progress) or not self.standstill):
             self._waited += elapsed
             # Once it is explained, a later look could only catch the ranks as they are being ended.
-            if self._waited >= self._look_at and not judge(self.standstill, None):
+            if self._waited >= self._look_at and not judge(self.standstill, None, is_whole_job=True):
                 self._look_at = self._waited + self._hang_after
                 seen = tuple(sorted(map(_look_at_rank, ranks), key=lambda process: process.rank or 0))
                 is_debugged = any(is_at_breakpoint(process.stack) for process in seen)

@@ -10,7 +10,7 @@ from labkit.views.notebook import FramePacer
 from labkit.views.style import WIDTH_PIXELS
 from labkit.views.summary import summarize
 
-_STILL = "A panel with knobs, Start and Stop. Run this cell in JupyterLab to use it."
+STAND_IN = "A panel with knobs, Start and Stop. Run this cell in JupyterLab to use it."
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Panel:
     def show(self) -> None:
         from IPython.display import display
 
-        display(self._box._repr_mimebundle_() | {"text/plain": _STILL}, raw=True)
+        display(self._box._repr_mimebundle_() | {"text/plain": STAND_IN}, raw=True)
 
     def begin(self) -> None:
         self._start.disabled, self._stop.disabled = True, False

@@ -56,7 +56,9 @@ def test_growth_can_be_allowed_and_a_buffer_may_fill():
     assert_no_leak(step)
 
 
-@pytest.mark.parametrize(("step", "options"), [(None, {}), (print, {"steps": 3}), (print, {"warmup": 1.5})])
+@pytest.mark.parametrize(
+    ("step", "options"), [(None, {}), (lambda: (yield), {}), (print, {"steps": 3}), (print, {"warmup": 1.5})]
+)
 def test_bad_arguments_are_refused(step, options):
     with pytest.raises(ValueError, match=next(iter(options), "function")):
         assert_no_leak(step, **options)

@@ -81,7 +81,7 @@ def test_report_merges_the_nodes(job, shell, fault):
         node.communicate()
     text = shell.run("report", *files, "--json", "job.json", "--html", "job.html").stdout
     findings = json.loads((shell.folder / "job.json").read_text())["findings"]
-    assert text.startswith("One job on 2 nodes.")
+    assert text.startswith("One job, from 2 files.")
     assert [finding["ranks"] for finding in findings] == ([[0, 1], [1]] if fault == "leaks" else [[1]])
     assert job.is_blamed(findings[0], "everywhere" if fault == "leaks" else "stuck")
 

@@ -33,10 +33,10 @@ def detect(hang: Hang) -> Finding:
 def _all_wait(hang: Hang) -> Finding:
     return Finding(
         "stalled-worker",
-        "The job hangs: every rank that was recorded waits in a collective.",
+        "The job hangs: every rank that still runs waits in a collective.",
         f"No step was made for {format_duration(hang.waited)}.",
-        "If the job has other nodes, give all their saved runs to `labkit report`. Otherwise the ranks "
-        "disagree on which collective comes next: run with `TORCH_DISTRIBUTED_DEBUG=DETAIL`.",
+        "Either a rank has left early, as with uneven inputs, or the ranks disagree on which collective "
+        "comes next. Run with `TORCH_DISTRIBUTED_DEBUG=DETAIL`.",
         lesson=_LESSON,
         ranks=hang.waiting,
         **located(hang.stuck[0].place),

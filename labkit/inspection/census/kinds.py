@@ -137,10 +137,6 @@ def home_of(cls: type) -> str:
     return home if type(home) is str else ""
 
 
-def name_of(cls: type) -> str:
-    return str(_NAME(cls))
-
-
 def class_attributes(cls: type) -> list[tuple[str, Any]]:
     return list(_NAMESPACE(cls).items())
 

@@ -1,0 +1,64 @@
+"""Who holds a distributed job up, on made-up records."""
+
+from types import SimpleNamespace
+
+from labkit.diagnosis.diagnose import diagnose
+from labkit.diagnosis.nodes import diagnose_nodes
+from labkit.diagnosis.ranks import judge
+from labkit.frame import Frame
+from labkit.recording import standstill
+from labkit.trace import Hang, Memory, ProcessSample, Sample, StuckProcess, Trace
+from labkit.units import name_ranks
+
+BARRIER = (Frame("torch/distributed/distributed_c10d.py", 1, "barrier"),)
+BACKWARD = (Frame("torch/autograd/graph.py", 1, "_engine_run_backward"),)
+
+
+def rank(number, stack=BARRIER, collectives=5):
+    return StuckProcess(100 + number, None, "lock", stack, rank=number, collectives=collectives)
+
+
+def node(number, **fields):
+    sample = Sample(0, (1, 0, 0, 0), 1, (ProcessSample(100 + number, Memory(1), rank=number),))
+    return Trace(samples=(sample,), world_size=2, **fields)
+
+
+def test_waiting_for_a_node_that_still_works_is_no_hang():
+    waits = Hang(60, (rank(1),))
+    assert judge(waits, None, is_whole_job=False) is None
+    assert "give the saved runs" in diagnose(node(1, standstill=waits)).notes[0]
+    assert diagnose_nodes([node(0), node(1, standstill=waits)]).findings == ()
+
+
+def test_all_ranks_waiting_is_a_provisional_hang():
+    (finding,) = diagnose_nodes([node(n, standstill=Hang(60, (rank(n),))) for n in range(2)]).findings
+    assert "every rank" in finding.title and finding.provisional
+
+
+def test_rank_that_has_entered_fewer_collectives_is_the_stuck_one():
+    hang = judge(Hang(60, (rank(0, BACKWARD, 6), rank(1, BACKWARD, 5))), None, is_whole_job=True)
+    assert ([process.rank for process in hang.stuck], hang.waiting) == ([1], (0,))
+
+
+def test_merging_keeps_a_childs_deadlock():
+    child = Hang(60, (StuckProcess(7, None, "lock", forked=True),))
+    assert [finding.cause for finding in diagnose_nodes([node(0, hang=child), node(1)]).findings] == [
+        "fork-deadlock"
+    ]
+
+
+def test_rank_that_leaves_early_does_not_hide_the_wait(monkeypatch):
+    monkeypatch.setattr(standstill, "time", SimpleNamespace(monotonic=iter(range(100)).__next__))
+    monkeypatch.setattr(standstill, "look_at", lambda link: rank(link.rank))
+    links = {
+        n: SimpleNamespace(pid=n, rank=n, is_rank=True, world_size=2, counts=(), collectives=5)
+        for n in range(2)
+    }
+    watch = standstill.StandstillWatch(hang_after=10)
+    for second in range(15):
+        watch.check(links if second < 3 else {0: links[0]})
+    assert watch.explain(None).waiting == (0,)
+
+
+def test_ranks_are_named_in_runs():
+    assert (name_ranks([3]), name_ranks([12, *range(8), 13])) == ("rank 3", "ranks 0–7, 12, 13")
