@@ -28,6 +28,7 @@ def execute(options: argparse.Namespace) -> int:
     saved = [load_saved(path) for path in options.files]
     traces = [item for item in saved if isinstance(item, Trace)]
     if len(traces) == len(saved) and are_nodes_of_one_job(traces):
+        traces.sort(key=lambda trace: trace.ranks)
         report = diagnose_nodes(traces)
         _write(options, report, list(map(named_by_ranks, traces)))
         unfinished = [Paragraph(_UNFINISHED)] if any(trace.outcome == "running" for trace in traces) else []

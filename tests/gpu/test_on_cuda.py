@@ -1,6 +1,7 @@
 """Run with `python -m pytest tests/gpu`. They need no Jupyter, and labkit need not be installed."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -56,7 +57,7 @@ def _graphs():
 @pytest.mark.parametrize("lesson", ["03", "04", "06"])
 def test_lesson_holds_on_the_device(lesson):
     (twin,) = ROOT.glob(f"notebooks/source/{lesson}_*.py")
-    assert "cuda" in _python(twin).lower()
+    assert re.search(r"(go to|weights on): cuda", _python(twin))
 
 
 @pytest.mark.parametrize(
