@@ -17,6 +17,9 @@ export PATH := $(BIN):$(PATH)
 export JUPYTER_PREFER_ENV_PATH := 1
 
 PY := "$(BIN)/python"
+JOBS ?= 2
+# OpenMP's threads spin while they wait, which would starve the other job.
+PYTEST = OMP_WAIT_POLICY=passive $(PY) -m pytest -n $(JOBS) --dist loadfile
 BENCHMARKS := $(sort $(wildcard benchmarks/[a-z]*.py))
 LESSONS := $(if $(ONLY),$(foreach name,$(ONLY),notebooks/$(name)*.ipynb),notebooks)
 
@@ -26,6 +29,7 @@ LESSONS := $(if $(ONLY),$(foreach name,$(ONLY),notebooks/$(name)*.ipynb),noteboo
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
 	@printf '\n  %-17s %s' 'ONLY=03' 'Act on that notebook only (nbval, notebooks, twins)' \
+		'JOBS=0' 'Run one test file or notebook at a time, not two' \
 		'PYTHON=python3.13' 'Create .venv with that interpreter' \
 		'USE=DIR' 'Use the environment in DIR, such as $$CONDA_PREFIX, in place of .venv'
 	@echo
@@ -51,11 +55,11 @@ lab: $(READY) ## Open JupyterLab on the lessons (localhost, with a token)
 	$(PY) -m jupyterlab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS) notebooks
 
 test: $(READY) ## Run every test, then every notebook
-	$(PY) -m pytest -ra tests
+	$(PYTEST) -ra tests
 	@$(MAKE) --no-print-directory nbval
 
 nbval: $(READY) ## Run the notebooks as tests, leaving their files alone
-	$(PY) -m pytest --nbval-lax --nbval-current-env --nbval-cell-timeout=300 $(LESSONS)
+	$(PYTEST) --nbval-lax --nbval-current-env --nbval-cell-timeout=300 $(LESSONS)
 
 quick: $(READY) ## Run the tests that take under a minute in all
 	$(PY) -m pytest -q -m "not slow and not browser" tests

@@ -14,7 +14,7 @@
 # | code that kills or hangs the kernel | `labkit.trial`, in step 4 |
 # | a script, or a job that is running now | `labkit run` or `labkit watch`, in step 5 |
 #
-# **Needs** ten minutes and 1.5 GB of memory. No GPU.
+# **Needs** ten minutes and 2 GB of memory. No GPU.
 
 # %%
 # %load_ext labkit
@@ -28,6 +28,10 @@ import torch
 from torch import nn
 
 import labkit
+from labkit import course
+
+SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
+STEPS = int(300 * SCALE)
 
 # Make Linux's allocator give freed tensors back at once, so that a trial's plot shows only what is kept.
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
@@ -88,7 +92,7 @@ class Trainer:
 # %%monitor run
 # YOUR CODE: the loop
 trainer = Trainer()
-trainer.fit(steps=300)
+trainer.fit(steps=STEPS)
 
 # %%
 found = {(finding.cause, finding.holder) for finding in run.report.findings}
@@ -113,8 +117,8 @@ labkit.holders()
 
 # %%
 rows = {holder.name: holder for holder in labkit.holders()}
-assert rows["trainer.validation.total"].graph > 100e6
-assert rows['trainer.history["preview"]'].pinned > 100e6
+assert rows["trainer.validation.total"].graph > 100e6 * SCALE
+assert rows['trainer.history["preview"]'].pinned > 100e6 * SCALE
 
 # %% [markdown]
 # In a notebook, `del` often frees nothing. IPython keeps the result of every cell in `Out`, and after an error
@@ -155,7 +159,7 @@ class FixedTrainer(Trainer):
 
 
 runs = labkit.compare(
-    {"broken": lambda: Trainer().fit(300), "fixed": lambda: FixedTrainer().fit(300)}, max_memory="1GB"
+    {"broken": lambda: Trainer().fit(STEPS), "fixed": lambda: FixedTrainer().fit(STEPS)}, max_memory=BUDGET
 )
 
 # %%

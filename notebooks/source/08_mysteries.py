@@ -92,7 +92,7 @@ course.guess(runs[1], "?")
 # %%
 class Episode:
     def __init__(self):
-        self.images = torch.rand(1000, 256)
+        self.images = torch.rand(2000, 256)
         self.splits = {"support": self.support, "query": self.query}
 
     def support(self):
