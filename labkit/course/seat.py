@@ -20,7 +20,7 @@ def fit_to_memory() -> tuple[float, int]:
     if room < _FULL_SIZE_NEEDS:
         print(f"You have {format_size(room)}, so this lesson runs at half the sizes that its text names.")
     if room < _HALF_SIZE_NEEDS:
-        print(f"Even that takes up to {format_size(_HALF_SIZE_NEEDS)}. Shut other notebooks' kernels down.")
+        print(f"Even that can take over {format_size(_HALF_SIZE_NEEDS)}. Shut other notebooks' kernels down.")
     return 1 if room >= _FULL_SIZE_NEEDS else 0.5, safe_budget()
 
 

@@ -66,7 +66,11 @@ class Table:
         style = f"text-align:left;padding:.3em 1.2em .3em .4em;border-bottom:{_RULE};max-width:none"
 
         def row(cells: Sequence[str], tag: str) -> str:
-            inner = "".join(f'<{tag} style="{style}">{_inline(cell)}</{tag}>' for cell in cells)
+            looks = [style + (";white-space:nowrap" if len(cell) < 20 else "") for cell in cells]
+            inner = "".join(
+                f'<{tag} style="{look}">{_inline(cell)}</{tag}>'
+                for cell, look in zip(cells, looks, strict=True)
+            )
             return f'<tr style="background:none">{inner}</tr>'
 
         body = row(self.header, "th") + "".join(row(cells, "td") for cells in self.rows)

@@ -39,7 +39,7 @@ class Plotter:
         else:
             panels = memory_panels(traces)
             by_steps = self._view != "time" and has_common_steps(traces)
-        least = 0.4 * len(traces)  # room for every label
+        least = (0.65 if self._fades_earlier else 0.4) * len(traces)  # room for every label
         heights = [max(2.7 if len(panels) == 1 else 2.1, least)] + [max(1.6, least)] * (len(panels) - 1)
         total = _TOP + sum(heights) + _GAP * (len(panels) - 1) + _BOTTOM
         self._figure.clear()

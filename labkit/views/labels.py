@@ -50,7 +50,7 @@ def _wrapped(text: str) -> list[str]:
     return [
         line
         for part in parts
-        for line in textwrap.wrap(part, _WIDTH_CHARACTERS, max_lines=2, placeholder="…")
+        for line in textwrap.wrap(part, _WIDTH_CHARACTERS, max_lines=3, placeholder="…")
     ]
 
 

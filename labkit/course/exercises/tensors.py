@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from labkit.course.exercises.base import Answer, Exercise, Result
+from labkit.units import MB
 
 
 def _batches(count: int, rows: int) -> Iterator[torch.Tensor]:
@@ -46,5 +47,8 @@ PROTOTYPE = Exercise(
     _run_prototype, _prototype, "Which tensor outlives its step, and does it have a `grad_fn`?"
 )
 CONFIDENCE = Exercise(
-    _run_confidence, _confidence, "Each entry of the list keeps two things alive. Have you let go of both?"
+    _run_confidence,
+    _confidence,
+    "Each entry of the list keeps two things alive. Have you let go of both?",
+    allowance=50 * MB,
 )
