@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 
@@ -64,8 +67,8 @@ class Kernel:
     def __init__(self, folder):
         from jupyter_client.manager import start_new_kernel  # the GPU tests run without Jupyter
 
-        self.temporary = folder / "tmp"
-        self.temporary.mkdir()
+        self.folder = folder
+        self.temporary = Path(tempfile.mkdtemp())  # pytest's are too long for a fork server's socket
         # torch makes this folder as it is imported, wherever it is used.
         environment = {"TMPDIR": str(self.temporary), "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
         self.manager, self.client = start_new_kernel(cwd=str(folder), env=os.environ | environment)
@@ -100,3 +103,4 @@ class Kernel:
     def close(self):
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
+        shutil.rmtree(self.temporary, ignore_errors=True)

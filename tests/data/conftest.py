@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from contextlib import suppress
 from pathlib import Path
@@ -12,11 +13,10 @@ REPOSITORY = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def scratch(tmp_path):
+def scratch():
     """The temporary folder of the scripts that `start_script` starts."""
-    folder = tmp_path / "scratch"
-    folder.mkdir()
-    return folder
+    with tempfile.TemporaryDirectory() as folder:  # pytest's are too long for a fork server's socket
+        yield Path(folder)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ labkit.trial(lambda: list(DataLoader(Stuck(), num_workers=2)), hang_after=600)
 
 def _start_stuck_trial(kernel):
     kernel.start(STUCK_TRIAL)
-    wait_until(lambda: len(list(kernel.temporary.parent.glob("stuck-*"))) == 2)
+    wait_until(lambda: len(list(kernel.folder.glob("stuck-*"))) == 2)
     assert list(kernel.temporary.glob("labkit-*/*"))
     (server,) = kernel.process.children()
     return server, server.children(recursive=True)
