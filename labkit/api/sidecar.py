@@ -41,7 +41,7 @@ def record(channel: Channel) -> None:
 def _follow(channel: Channel, recorder: Recorder, autosave: Autosave, request: Message) -> Message | None:
     """Save and draw until the block ends. Returns how it ended, or None if the process died."""
     pacer = FramePacer(request["view"]) if request["view"] else None
-    news, told_at = News(), 0.0
+    news, told_at = pacer.news if pacer else News(), 0.0
     with contextlib.suppress(EOFError):
         # The job's workers may keep the socket open after its death.
         while os.getppid() == request["pid"]:

@@ -61,8 +61,8 @@ def memory_findings(trace: Trace, least_growth: int = LEAST_GROWTH) -> list[Find
         own = [_explain(trace, leak) for leak in leaks]
         own += filter(None, [reference_cycle.detect(trace, censuses)])
         native = native_memory.detect(trace, censuses)
-        # A leak drags fragmentation along, often several times its own size.
         ranks = tuple({census.rank for census in censuses if census.rank is not None})
+        # A leak drags fragmentation along, often several times its own size.
         own = merged(own, adding=True) or ([native] if native else [])
         found += [dataclasses.replace(finding, ranks=ranks) for finding in own]
     findings = merged(list(filter(None, found)), adding=False)

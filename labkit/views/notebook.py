@@ -53,7 +53,7 @@ class FramePacer:
     def __init__(self, view: str, fades_earlier: bool = False, names_findings: bool = True) -> None:
         self._names_findings = names_findings
         self.plotter = _plotter(view, fades_earlier)
-        self._news = News()
+        self.news = News()
         self._due_at = 0.0
 
     def is_due(self) -> bool:
@@ -63,7 +63,7 @@ class FramePacer:
         before = time.thread_time()
         png = self.plotter.png(traces, final=False)
         self._due_at = time.monotonic() + min(max(0.25, 4 * (time.thread_time() - before)), 1.0)
-        caption = status(self._news.report(traces[-1]))
+        caption = status(self.news.report(traces[-1]))
         return png, to_html(caption if self._names_findings else caption[:1])
 
 
