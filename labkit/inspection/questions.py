@@ -1,6 +1,7 @@
 """What the recorder can ask a probe."""
 
 import sys
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -10,6 +11,7 @@ from labkit.inspection.census.taker import CensusTaker
 from labkit.inspection.devices import read_devices
 from labkit.inspection.gate import gate
 from labkit.inspection.ranks import collectives_begun, rank_and_world_size
+from labkit.inspection.source import is_labkit_file, short_name
 from labkit.inspection.stacks import describe_ending, stack_of
 from labkit.inspection.steps import StepHooks
 
@@ -26,7 +28,7 @@ class Answers:
             answer = getattr(self, f"_{question['ask']}")(**question["with"])
             return {"answer": encode(answer)}
         except Exception as error:  # labkit's own fault must never reach the job
-            return {"fault": f"{type(error).__name__}: {error}"}
+            return {"fault": f"{type(error).__name__}: {error}, at {_origin_of(error)}"}
 
     def close(self) -> None:
         self._taker.close()
@@ -51,3 +53,10 @@ class Answers:
     def _review(self) -> Any:
         self._hooks.review()
         return rank_and_world_size(), collectives_begun()
+
+
+def _origin_of(error: Exception) -> str:
+    """The innermost line of labkit's own, which is what a bug report needs."""
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    file, line = next(place for place in reversed(places) if is_labkit_file(place[0]))
+    return f"{short_name(file)}:{line}"

@@ -166,7 +166,7 @@ def test_fault_in_a_census_is_reported_and_the_job_goes_on(monkeypatch):
     with labkit.monitor() as run:
         result = 6 * 7
     assert (result, run.outcome) == (42, "finished")
-    assert "ZeroDivisionError" in run.report.notes[0]
+    assert "ZeroDivisionError: division by zero, at labkit/inspection/questions.py:" in run.report.notes[0]
 
 
 ERRANDS_UNDER_TRACING = """
@@ -201,3 +201,31 @@ def test_census_does_not_carry_garbage_into_an_older_generation():
     taker.take()
     gc.collect(0)
     assert garbage() is None
+
+
+UNREADY_TYPE = """
+import torch, labkit
+
+positions = (lambda: 0).__code__.co_positions()  # Python 3.11 readies its type only on first use
+kept = [positions, torch.ones(1_000_000)]
+print(*(holder.name for holder in labkit.holders()))
+"""
+
+
+def test_object_of_a_type_without_bases_does_not_spoil_the_census():
+    job = subprocess.run([sys.executable, "-c", UNREADY_TYPE], capture_output=True, text=True, timeout=120)
+    assert job.stdout.startswith("kept"), job.stderr
+
+
+@pytest.mark.slow
+def test_census_in_the_middle_of_a_compilation_adds_no_guard():
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    shapes = ShapeEnv()
+    fake = FakeTensorMode(shape_env=shapes).from_tensor(torch.ones(1000, 3000), static_shapes=False)
+    traced = torch._to_functional_tensor(fake)  # a plain Tensor, whose size is a symbol
+    assert type(traced) is torch.Tensor and type(traced.numel()) is torch.SymInt
+    guards = list(shapes.guards)
+    assert "traced" not in [holder.name for holder in labkit.holders()]
+    assert shapes.guards == guards

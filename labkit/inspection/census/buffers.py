@@ -35,10 +35,11 @@ def views_of_tensor(tensor: Any) -> list[View]:
         if tensor_field(tensor, "is_sparse"):
             return views_of_tensor(base._values(tensor)) + views_of_tensor(base._indices(tensor))
         storage = base.untyped_storage(tensor)
-        device, size = storage.device.type, storage.nbytes()
-        if device == "meta" or not size:
+        device, size, count = storage.device.type, storage.nbytes(), base.numel(tensor)
+        # While torch.compile traces, sizes are symbols, and comparing one adds a guard to the job's graph.
+        if device == "meta" or type(size) is not int or type(count) is not int or not size:
             return []
-        visible = min(base.numel(tensor) * base.element_size(tensor), size)
+        visible = min(count * base.element_size(tensor), size)
         # Less the storage's own Python object, and the base that a view keeps.
         sharers = torch._C._storage_Use_Count(storage._cdata) - 1 - base._is_view(tensor)
         is_host = device == "cpu"

@@ -93,6 +93,8 @@ class Kinds:
 
     def _learn(self, cls: type) -> Kind:
         bases = _MRO(cls)
+        if bases is None:  # CPython readies some of its types only on their first use
+            return self._learn(types.CodeType)  # a boundary
         names = [f"{home_of(base).partition('.')[0]}.{_NAME(base)}" for base in bases]
         spaces = [_NAMESPACE(base) for base in bases]
         form = next((_FORMS[name] for name in names if name in _FORMS), "instance")
@@ -138,12 +140,12 @@ def home_of(cls: type) -> str:
 
 
 def class_attributes(cls: type) -> list[tuple[str, Any]]:
-    return list(_NAMESPACE(cls).items())
+    return list((_NAMESPACE(cls) or {}).items())
 
 
 def module_namespace(module: object) -> dict[str, Any]:
     """A module's variables, without waking a lazy one."""
-    return _MODULE_NAMESPACE(module) if issubclass(type(module), types.ModuleType) else {}
+    return (_MODULE_NAMESPACE(module) or {}) if issubclass(type(module), types.ModuleType) else {}
 
 
 def file_of_module(name: str) -> str:
