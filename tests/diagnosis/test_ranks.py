@@ -47,6 +47,14 @@ def test_merging_keeps_a_childs_deadlock():
     ]
 
 
+def test_deadlock_of_a_ranks_plain_child_is_named_while_other_ranks_wait():
+    child = Hang(60, (StuckProcess(7, None, "lock", forked=True, rank=1),))
+    hang = judge(Hang(60, (rank(0), rank(1, (), 4))), child, is_whole_job=True)
+    (finding,) = diagnose(node(0, hang=hang)).findings
+    assert (finding.cause, finding.ranks) == ("fork-deadlock", (1,))
+    assert "Rank 0 only waits" in finding.evidence
+
+
 def test_rank_that_leaves_early_does_not_hide_the_wait(monkeypatch):
     monkeypatch.setattr(standstill, "time", SimpleNamespace(monotonic=iter(range(100)).__next__))
     monkeypatch.setattr(standstill, "look_at", lambda link: rank(link.rank))

@@ -24,7 +24,10 @@ def detect(hang: Hang) -> Finding:
     stuck = tuple(sorted({process.rank for process in hang.stuck if process.rank is not None}))
     if hang.waiting and hang.waiting == stuck:
         return _all_wait(hang)
-    finding = _of_rank(hang) if hang.waiting and hang.stuck[0].worker is None else _of_child(hang)
+    first = hang.stuck[0]
+    # A rank's plain child carries its number, but counts no collectives.
+    is_child = first.worker is not None or (first.collectives is None and _is_fork_deadlock(first))
+    finding = _of_rank(hang) if hang.waiting and not is_child else _of_child(hang)
     verb = "waits" if len(hang.waiting) == 1 else "wait"
     others = f" {name_ranks(hang.waiting).capitalize()} only {verb} for it." if hang.waiting else ""
     return dataclasses.replace(finding, ranks=stuck, evidence=finding.evidence + others)
