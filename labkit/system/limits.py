@@ -1,5 +1,7 @@
 """How much memory this process may use before the system ends it."""
 
+import mmap
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,9 +23,19 @@ class Limit:
 def memory_limit(pid: int | str = "self", root: Path = Path("/")) -> Limit:
     """The tightest of the host's memory and the limits on the process's cgroup and its ancestors."""
     host = psutil.virtual_memory()
-    limits = [Limit(host.total, host.available, "host"), *_cgroup_limits(pid, root)]
+    available = min(host.available + _freed_but_uncounted(root), host.total)
+    limits = [Limit(host.total, available, "host"), *_cgroup_limits(pid, root)]
     tightest = min(limits, key=lambda limit: limit.total)
     return Limit(tightest.total, min(limit.available for limit in limits), tightest.source)
+
+
+def _freed_but_uncounted(root: Path) -> int:
+    """Linux parks freed pages on per-CPU lists, hundreds of MB of them, and MemAvailable leaves those out."""
+    try:
+        zones = (root / "proc/zoneinfo").read_text()
+    except OSError:
+        return 0
+    return mmap.PAGESIZE * sum(map(int, re.findall(r"^ +count: +(\d+)$", zones, re.MULTILINE)))
 
 
 def _cgroup_limits(pid: int | str, root: Path) -> Iterator[Limit]:

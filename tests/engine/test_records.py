@@ -1,5 +1,8 @@
 import json
+import mmap
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import labkit
@@ -75,6 +78,26 @@ def test_limit_is_the_tightest_ancestors(tmp_path, line, mount, limit, usage, ca
             (folder / name).write_text(text)
     found = memory_limit(root=tmp_path)
     assert (found.total, found.available, found.source) == (5000, 3000, "cgroup")
+
+
+ZONES = """\
+Node 0, zone   Normal
+  pages free     900
+  pagesets
+    cpu: 0
+              count:    7
+              high:     50
+    cpu: 1
+              count:    3
+              high:     50
+"""
+
+
+def test_pages_that_were_just_freed_count_as_available(tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**9, available=5000))
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/zoneinfo").write_text(ZONES)
+    assert memory_limit(root=tmp_path).available == 5000 + 10 * mmap.PAGESIZE
 
 
 def test_labels_stay_text():
