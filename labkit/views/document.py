@@ -42,7 +42,8 @@ class Code:
         return textwrap.indent(self.text.rstrip(), "  ")
 
     def as_html(self) -> str:
-        style = f"{_CODE};margin:.3em 0;padding:.5em .7em;white-space:pre-wrap;border-radius:3px"
+        wrapping = "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere"
+        style = f"{_CODE};margin:.3em 0;padding:.5em .7em;{wrapping};border-radius:3px"
         return f'<pre style="{style}">{html.escape(self.text.rstrip())}</pre>'
 
 

@@ -79,6 +79,8 @@ def _table(traces: Sequence[Trace]) -> Table:
         "device growth": [_size_or_blank(trace.device_growth) for trace in traces],
         "stuck at": [_stuck_at(trace.hang) for trace in traces],
     }
+    if any(trace.hang for trace in traces):  # the line of code needs the room
+        del columns["growth"], columns["largest worker"]
     return Table.of_filled(columns)
 
 

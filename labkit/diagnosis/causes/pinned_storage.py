@@ -23,7 +23,7 @@ def explain(trace: Trace, leak: Leak) -> Finding | None:
             f"{plural(holding.tensor_count, 'view')} of {format_size(holding.tensors)} in all "
             f"keep {format_size(holding.tensors + holding.pinned)} of storage."
         ),
-        fix=f"Store a copy of the slice, with `.{method}()`. `.detach()` and `.numpy()` do not copy.",
+        fix=f"Store a copy of the slice, with `.{method}()`. Neither `.detach()` nor `.numpy()` copies.",
         edit=edits.call_on_stored(leak.place.source, method) if leak.place and is_stored_bare else None,
         lesson="04_appended_gpu_tensors",
     )
