@@ -15,6 +15,7 @@ from labkit.trace import Hang, StuckProcess
 _DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
 _PLUMBING = ("multiprocessing/", "concurrent/futures/", "threading.py", "queue.py", "selectors.py")
 _LOOK_AGAIN_SECONDS = 2.0
+_WATCH_LOOP_SECONDS = 0.5
 
 
 class HangWatch:
@@ -78,7 +79,7 @@ def _examine(waiter: Link, links: Mapping[int, Link]) -> list[StuckProcess]:
             stack = links[awaited].stack() if awaited in links else ()
             return [] if is_starting else [StuckProcess(awaited, None, activity, stack)]
         peers = [link for link in links.values() if link.worker is not None and link.pid != awaited]
-        culprit = look_at(links[awaited])
+        culprit = look_at(links[awaited], is_suspect=True)
         alike = [peer for peer in map(look_at, peers) if peer.stack == culprit.stack and _is_busy(peer)]
         stuck = [culprit, *alike]
     else:
@@ -95,13 +96,35 @@ def _other_children(parent: Link, links: Mapping[int, Link]) -> list[Link]:
     return [link for link in others if link.worker is None and not link.is_rank]
 
 
-def look_at(link: Link) -> StuckProcess:
+def look_at(link: Link, is_suspect: bool = False) -> StuckProcess:
+    """A suspect that is running is watched for a moment, which would take too long for every worker."""
     # Asked before the stack, since answering makes a running process wait for the GIL.
     activity = activity_of(link.pid)
+    stack = _stack_down_to_its_loop(link) if is_suspect and activity == "running" else link.stack()
     lost = link.lost_threads
     return StuckProcess(
-        link.pid, link.worker, activity, link.stack(), (), lost is not None, tuple(lost or ()), link.rank
+        link.pid, link.worker, activity, stack, (), lost is not None, tuple(lost or ()), link.rank
     )
+
+
+def _stack_down_to_its_loop(link: Link) -> tuple[Frame, ...]:
+    """Calls that come and go between looks are not what is stuck: the loop that makes them is."""
+    deadline = time.monotonic() + _WATCH_LOOP_SECONDS
+    stack = link.stack()
+    while time.monotonic() < deadline:
+        time.sleep(0.005)
+        lasting = _common_calls(stack, link.stack())
+        if any(frame.is_user_code for frame in lasting):
+            stack = lasting
+    return stack
+
+
+def _common_calls(stack: tuple[Frame, ...], later: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    for depth, (before, now) in enumerate(zip(stack, later, strict=False)):
+        if before != now:
+            is_same_call = (before.file, before.function) == (now.file, now.function)
+            return stack[: depth + is_same_call]
+    return stack[: len(later)]
 
 
 def _is_busy(process: StuckProcess) -> bool:

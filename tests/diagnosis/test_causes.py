@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import os
 import threading
 import time
@@ -219,6 +220,16 @@ def test_garbage_is_found_in_the_oldest_generation_and_live_objects_are_not():
     finally:
         gc.enable()
     assert [id(thing) for thing in garbage if type(thing) in (Knot, list)] == [dropped]
+
+
+def test_cycle_over_a_loader_gets_its_own_fix():
+    def alternate():
+        batches = itertools.cycle(torch.ones(250_000) for _ in range(10_000))
+        for _ in steps():
+            next(batches)
+
+    (finding,) = labkit.trial(alternate).report.findings
+    assert finding.holder == "batches" and "itertools.repeat" in finding.edit
 
 
 def test_buffer_that_levels_off_is_no_finding():

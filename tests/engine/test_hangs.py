@@ -71,3 +71,20 @@ def test_long_pause_beside_idle_workers_is_no_hang():
             pool.apply(time.sleep, (2,))
 
     assert labkit.trial(pause, hang_after=1).outcome == "finished"
+
+
+def _resample_for_ever(index):
+    def draw():
+        return sum(range(3_000_000))
+
+    def judge():
+        return sum(range(3_000_000))
+
+    while index == 5:
+        draw()  # loops
+        judge()  # loops
+
+
+def test_endless_loop_is_blamed_and_not_what_it_calls():
+    run = labkit.trial(_load, args=(_resample_for_ever,), hang_after=2)
+    assert run.trace.hang.stuck[0].place.source.endswith("# loops")

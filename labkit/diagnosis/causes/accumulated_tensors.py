@@ -8,6 +8,7 @@ from labkit.trace import Trace
 from labkit.units import format_size, plural
 
 BOUNDED_CACHE = "@functools.lru_cache(maxsize=16)"
+_AFRESH = "itertools.chain.from_iterable(itertools.repeat(loader))  # in place of itertools.cycle(loader)"
 
 
 def explain(trace: Trace, leak: Leak) -> Finding | None:
@@ -41,6 +42,8 @@ def _remedy(leak: Leak, is_stored_bare: bool) -> tuple[str, str | None]:
             "Bound the cache. A tensor argument is looked up by identity, so a new one never hits.",
             BOUNDED_CACHE,
         )
+    if holding.kind == "cycle":
+        return "`itertools.cycle` keeps every item to replay it. Iterate afresh on each pass.", _AFRESH
     if holding.kind == "deque":
         return "Give it a `maxlen` where it is created.", f"{name} = collections.deque(maxlen=capacity)"
     if is_stored_bare and holding.tensors <= 8 * holding.tensor_count:
