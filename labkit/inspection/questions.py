@@ -1,6 +1,7 @@
 """What the recorder can ask a probe."""
 
 import sys
+import time
 import traceback
 from types import FrameType
 from typing import Any
@@ -38,7 +39,8 @@ class Answers:
         with gate.shut(patience) as is_safe:
             if is_safe:
                 counts = self._hooks.counters.values.tolist()
-                return [*self._taker.take(self.ended_frames, is_last), counts]
+                started = time.thread_time()
+                return [*self._taker.take(self.ended_frames, is_last), counts, time.thread_time() - started]
         return None
 
     def _ending(self) -> Any:

@@ -60,10 +60,10 @@ class Censuses:
         taken = self.take(links[pid], clock, sample.counts, patience=1.0)
         schedule.asked_at = clock()
         if taken:
-            census, has_grown = taken
+            census, has_grown, cpu_seconds = taken
             # A rare long look is paid for by the ordinary ones around it.
             schedule.pause = min(census.pause, 2 * schedule.pause + 0.01) if schedule.pause else census.pause
-            schedule.spent += census.pause
+            schedule.spent += cpu_seconds  # not the pause, or a busy machine would get fewer looks
             schedule.has_been_asked = True
             schedule.flat_looks += 1
             if has_grown:
@@ -77,12 +77,12 @@ class Censuses:
         counts: tuple[int, ...],
         patience: float,
         is_last: bool = False,
-    ) -> tuple[Census, bool] | None:
+    ) -> tuple[Census, bool, float] | None:
         with self._taking:
             answer = link.ask("census", patience + _ANSWER_SECONDS, patience=patience, is_last=is_last)
             if answer is None:
                 return None
-            found, has_grown, counters = answer
+            found, has_grown, counters, cpu_seconds = answer
             if link.worker is None:
                 counts = link.since_start(counters)
             census = dataclasses.replace(
@@ -94,7 +94,7 @@ class Censuses:
                 counts=counts,
             )
             self.taken = _thinned((*self.taken, census))
-            return census, has_grown
+            return census, has_grown, cpu_seconds
 
     def _overdue_by(self, process: ProcessSample, is_rank: bool, sample: Sample, now: float) -> float:
         is_main = is_rank or process is sample.processes[0]

@@ -12,7 +12,9 @@ from labkit.trace import Trace
 from labkit.units import MB, format_size
 
 _LEAST_GROWTH = 96 * MB
-_WITH_FRAGMENTATION = 1.4  # what a byte that a variable holds may cost the process
+# What a byte that a variable holds may cost: in blocks that malloc has handed out, and with the gaps between.
+_WITH_OVERHEAD = 1.4
+_WITH_FRAGMENTATION = 3.0
 _LEAST_RISES = 5
 _WARM_UP_STEPS = 2
 
@@ -48,10 +50,12 @@ def _unexplained(censuses: Sequence[Census]) -> list[float]:
     most_held = itertools.accumulate((census.held for census in censuses), max)
     levels = []
     for census, held in zip(censuses, most_held, strict=True):
-        grown = census.resident - first.resident
+        grown, allocated = census.resident - first.resident, census.allocated - first.allocated
         if census.mapped and first.mapped:  # filling an array that was allocated up front maps nothing new
-            grown = min(grown, max(census.mapped - first.mapped, census.allocated - first.allocated))
-        levels.append(grown + census.device - first.device - _WITH_FRAGMENTATION * (held - first.held))
+            grown = min(grown, max(census.mapped - first.mapped, allocated))
+        gained = held - first.held
+        beyond = max(min(grown, allocated) - _WITH_OVERHEAD * gained, grown - _WITH_FRAGMENTATION * gained)
+        levels.append(beyond + census.device - first.device)
     # The floor under what is yet to come, which a step's working memory does not lift.
     floors = list(itertools.accumulate(reversed(levels), min))[::-1]
     return [max(floor, 0) + 1 for floor in floors]
