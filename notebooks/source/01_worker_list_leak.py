@@ -11,7 +11,7 @@
 # - to forecast that cost for your own dataset
 # - two fixes that work, and two popular ones that do not
 #
-# **Needs** Linux. No GPU. About 25 minutes to read, a minute to run, and 1.5 GB of memory.
+# **Needs** Linux. No GPU. About 25 minutes to read, two minutes to run, and 1.5 GB of memory.
 
 # %%
 import gc

@@ -349,8 +349,8 @@ course.check("brightness", total_brightness)
 # The same bug, in other clothes. Where is it?
 #
 # ```python
-# threading.Thread(target=vocabulary.refresh).start()  # holds vocabulary.lock while it downloads
-# for batch in DataLoader(texts, num_workers=4):  # __getitem__ takes vocabulary.lock
+# threading.Thread(target=vocabulary.refresh).start()  # holds vocabulary.lock
+# for batch in DataLoader(texts, num_workers=4):  # __getitem__ takes it too
 #     ...
 # ```
 #

@@ -206,11 +206,10 @@ orders = {
 course.draw_batches(orders, batch_size=250)
 
 # %%
-commonest = [
-    pd.Series(order).groupby(lambda row: row // 250).agg(lambda batch: batch.value_counts().max()).mean()
-    / 250
-    for order in orders.values()
-]
+commonest = []
+for order in orders.values():
+    batches = pd.Series(order).groupby(lambda row: row // 250)
+    commonest.append(batches.agg(lambda batch: batch.value_counts().max()).mean() / 250)
 assert commonest[0] > 0.7 > commonest[1] > 1.3 * commonest[2], (
     "only a true shuffle should balance the batches"
 )
@@ -260,9 +259,8 @@ small = labkit.pack(paths, f"{folder.name}/small.arrow", compress=True, progress
 packed = {"HDF5": hdf5, "RecordStore": store, "RecordStore, compressed": small}
 costs |= {name: microseconds_a_read(dataset, 10_000) for name, dataset in packed.items()}
 megabytes = [on_disk / 1e6, *(os.path.getsize(dataset.path) / 1e6 for dataset in packed.values())]
-pd.DataFrame({"µs a random read": costs.values(), "MB on disk": megabytes}, index=list(costs)).round().astype(
-    int
-)
+table = pd.DataFrame({"µs a random read": costs.values(), "MB on disk": megabytes}, index=list(costs))
+table.round().astype(int)
 
 # %%
 assert costs["RecordStore"] < costs["gzip, on demand"] / 10 and megabytes[3] < megabytes[2] / 2

@@ -164,7 +164,7 @@ ending = found.kill(confirm=False)
 assert not labkit.leftovers(pids=orphans), "the orphan should be gone"
 
 # %% [markdown]
-# The two figures differ, since the orphan shared some pages with this kernel, and other programs come and go.
+# The two figures can differ, since the orphan shared some pages with this kernel, and other programs come and go.
 #
 # Better still is to leave none. Linux can end a process when its parent dies, stuck or not. Here are both, on the
 # same axes as before.

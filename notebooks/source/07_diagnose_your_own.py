@@ -174,9 +174,9 @@ assert len(runs["broken"].report.findings) == 2 and not runs["fixed"].report.fin
 # In a terminal, write `labkit run` where you wrote `python`:
 #
 # ```sh
-# labkit run --save night.json train.py --epochs 90    # saved as it goes, so it survives a kill
-# labkit report night.json --html report.html          # the next morning; one file, fit for a bug report
-# labkit watch 12345                                   # a job that is already running, by its process id
+# labkit run --save night.json train.py        # survives a kill
+# labkit report night.json --html report.html  # the next morning
+# labkit watch 12345                           # a running job, by its id
 # ```
 #
 # Here is that on a script whose cache has no bound. A budget stands in for the machine's limit.
@@ -191,18 +191,8 @@ for clip in range(1_000_000):
 """
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "train.py").write_text(SCRIPT)
-    command = [
-        sys.executable,
-        "-m",
-        "labkit",
-        "run",
-        "--max-memory",
-        "500MB",
-        "--save",
-        "night.json",
-        "train.py",
-    ]
-    subprocess.run(command, cwd=folder, capture_output=True)
+    arguments = ["run", "--max-memory", "500MB", "--save", "night.json", "train.py"]
+    subprocess.run([sys.executable, "-m", "labkit", *arguments], cwd=folder, capture_output=True)
     night = labkit.load(Path(folder, "night.json"))
 night
 
