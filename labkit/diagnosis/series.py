@@ -14,6 +14,7 @@ Fate = Literal["growing", "ended-with-job", "levelled", "released"]
 _LEAST_RISES = 3
 _NEARLY_ALL = 0.95
 _FLAT_SHARE = 0.15  # of the rise's length: how long a plateau must last
+_HICCUP_SECONDS = 1.0  # a garbage collection just before memory runs out is no plateau
 _MODEL_CALLS = STEP_UNITS.index("model call")
 
 
@@ -138,17 +139,15 @@ def _has_levelled(
     is_superseded = counters == [_MODEL_CALLS] and trace.unit != STEP_UNITS[_MODEL_CALLS]
     clocks: Sequence[int | None] = counters if counters and not is_superseded else [None]
     for clock in clocks:
-        length = _span(moments[highs[0]], moments[top], clock)
+        length = _work(moments, highs[0], top, clock)
         # A leak of once an epoch is flat in between, so a plateau must outlast those pauses.
         pause = max(
-            (
-                _span(moments[before], moments[after - 1], clock)
-                for before, after in itertools.pairwise(highs)
-            ),
+            (_work(moments, before, after - 1, clock) for before, after in itertools.pairwise(highs)),
             default=0,
         )
         period = length / max(len(highs) - 1, 1) if pause else 0
-        if _span(moments[top], moments[last], clock) < max(_FLAT_SHARE * length, 2 * pause, 1.3 * period):
+        hiccup = _HICCUP_SECONDS if clock is None and trace.ran_out else 0
+        if _work(moments, top, last, clock) < max(_FLAT_SHARE * length, 2 * pause, 1.3 * period, hiccup):
             return False
     return True
 
@@ -165,6 +164,13 @@ def _ended_soon_after(trace: Trace, start: Moment, top: Moment, gone: Moment) ->
         and _span(gone, end, None) <= max(1.5, 0.3 * _span(start, top, None))
         and all(_span(gone, end, counter) <= 2 for counter in range(len(end.counts)))
     )
+
+
+def _work(moments: Sequence[Moment], first: int, last: int, counter: int | None) -> float:
+    """How far the job got between two moments. It stands still during a census."""
+    looks = moments[first + 1 : last + 1] if counter is None else ()
+    paused = sum(look.pause for look in looks if isinstance(look, Census))
+    return max(_span(moments[first], moments[last], counter) - paused, 0)
 
 
 def _span(start: Moment, end: Moment, counter: int | None) -> float:
