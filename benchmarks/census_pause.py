@@ -8,8 +8,8 @@ from collections.abc import Callable
 import psutil
 import torch
 
-from labkit.holdings import Census
-from labkit.inspection.census.taker import CensusTaker
+from labkit.model.holdings import Census
+from labkit.probe.census.taker import CensusTaker
 
 CENSUSES = 20
 MOST_SECONDS = 2.0

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from labkit.data.records.store import RecordStore as RecordStore
     from labkit.data.shared_list import SharedList as SharedList
     from labkit.data.tensor_spool import TensorSpool as TensorSpool
-    from labkit.report import Finding as Finding
-    from labkit.report import Report as Report
-    from labkit.trace import Trace as Trace
+    from labkit.model.report import Finding as Finding
+    from labkit.model.report import Report as Report
+    from labkit.model.trace import Trace as Trace
 
 # Loaded on first use, so that a job which needs only a Dataset pays for nothing else.
 _HOMES = {
@@ -42,9 +42,9 @@ _HOMES = {
     "RecordStore": "data.records.store",
     "SharedList": "data.shared_list",
     "TensorSpool": "data.tensor_spool",
-    "Finding": "report",
-    "Report": "report",
-    "Trace": "trace",
+    "Finding": "model.report",
+    "Report": "model.report",
+    "Trace": "model.trace",
 }
 __all__ = list(_HOMES)
 

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 
 from labkit.diagnosis.diagnose import memory_findings
-from labkit.errors import LabkitError
-from labkit.holdings import Census
-from labkit.inspection.census.roots import Scope
-from labkit.inspection.census.taker import CensusTaker
-from labkit.trace import STEP_UNITS, Sample, Trace
+from labkit.model.errors import LabkitError
+from labkit.model.holdings import Census
+from labkit.model.trace import STEP_UNITS, Sample, Trace
+from labkit.probe.census.roots import Scope
+from labkit.probe.census.taker import CensusTaker
 
 __all__ = ["assert_no_leak"]
 

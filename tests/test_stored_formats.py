@@ -7,7 +7,7 @@ import torch
 
 import labkit
 from labkit.cli.main import main
-from labkit.codec import encode
+from labkit.model.codec import encode
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from labkit.api.run import Run
 from labkit.api.trial import HANG_AFTER, TIME_LIMIT, trial_settings
-from labkit.errors import LabkitError
+from labkit.model.errors import LabkitError
 from labkit.recording.recorder import Settings
 from labkit.recording.shipping import pack_call
 from labkit.recording.trial_process import TrialProcess

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from labkit.holdings import Holder
-from labkit.inspection.census.holders import find_holders
-from labkit.inspection.stacks import clear_frames
+from labkit.model.holdings import Holder
+from labkit.probe.census.holders import find_holders
+from labkit.probe.stacks import clear_frames
 from labkit.views.document import to_text
 from labkit.views.holders import describe_holders
 from labkit.views.notebook import show_blocks

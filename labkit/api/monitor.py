@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from labkit.api.run import Run
 from labkit.api.sidecar_client import SidecarClient, faults_as_warnings
-from labkit.channel import Message
-from labkit.inspection.stacks import describe_ending
+from labkit.model.runfile import PathLike, check_writable
+from labkit.model.trace import Trace
+from labkit.model.units import check_hang_after
+from labkit.probe.channel import Message
+from labkit.probe.stacks import describe_ending
 from labkit.recording.recorder import Settings
-from labkit.runfile import PathLike, check_writable
-from labkit.trace import Trace
-from labkit.units import check_hang_after
 from labkit.views.notebook import LiveView, check_view
 
 

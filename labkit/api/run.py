@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from labkit.diagnosis.diagnose import diagnose
-from labkit.inspection.source import ipython_shell
-from labkit.report import Report
-from labkit.runfile import PathLike, load_trace, save_report, save_trace, write_atomically
-from labkit.trace import Outcome, Trace
+from labkit.model.report import Report
+from labkit.model.runfile import PathLike, load_trace, save_report, save_trace, write_atomically
+from labkit.model.trace import Outcome, Trace
+from labkit.probe.source import ipython_shell
 from labkit.views.document import to_text
 from labkit.views.notebook import show
 from labkit.views.page import report_page

@@ -7,13 +7,13 @@ import socket
 import sys
 import time
 
-from labkit.channel import Channel, Message
-from labkit.codec import decode, encode
+from labkit.model.codec import decode, encode
+from labkit.model.runfile import save_trace
+from labkit.model.trace import Trace
+from labkit.model.units import MB
+from labkit.probe.channel import Channel, Message
 from labkit.recording.autosave import Autosave
 from labkit.recording.recorder import Recorder, Settings
-from labkit.runfile import save_trace
-from labkit.trace import Trace
-from labkit.units import MB
 from labkit.views.news import News
 from labkit.views.notebook import FramePacer
 

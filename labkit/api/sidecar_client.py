@@ -8,16 +8,16 @@ import queue
 import warnings
 from collections.abc import Iterator
 
-from labkit.channel import Message
-from labkit.codec import decode, encode
-from labkit.errors import LabkitWarning
-from labkit.inspection.census.gauges import release_free_pages
-from labkit.inspection.probe import Probe
-from labkit.inspection.stacks import frames_of
+from labkit.model.codec import decode, encode
+from labkit.model.errors import LabkitWarning
+from labkit.model.runfile import PathLike
+from labkit.model.trace import Trace
+from labkit.probe.census.gauges import release_free_pages
+from labkit.probe.channel import Message
+from labkit.probe.probe import Probe
+from labkit.probe.stacks import frames_of
 from labkit.recording.helpers import start_helper
 from labkit.recording.recorder import Settings
-from labkit.runfile import PathLike
-from labkit.trace import Trace
 from labkit.views.notebook import LiveView
 
 _PATIENCE_SECONDS = 120

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 from labkit.api.run import Comparison, Run
-from labkit.errors import LabkitError
+from labkit.model.errors import LabkitError
+from labkit.model.trace import Trace
+from labkit.model.units import check_hang_after, check_seconds, parse_size
 from labkit.recording.recorder import Settings
 from labkit.recording.shipping import pack_call
 from labkit.recording.trial_process import TrialProcess
 from labkit.system.limits import memory_limit
-from labkit.trace import Trace
-from labkit.units import check_hang_after, check_seconds, parse_size
 from labkit.views.notebook import LiveView, check_view
 from labkit.views.summary import Detail
 

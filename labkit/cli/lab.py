@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from labkit.errors import LabkitError
-from labkit.units import plural
+from labkit.model.errors import LabkitError
+from labkit.model.units import plural
 
 _PACKAGE = Path(__file__).parents[1]
 _HOMES = (_PACKAGE / "lessons", _PACKAGE.parent / "notebooks")  # in a wheel, and in a checkout

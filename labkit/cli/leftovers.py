@@ -6,9 +6,9 @@ import json
 import sys
 
 from labkit.api.leftovers import leftovers
-from labkit.codec import encode
-from labkit.errors import LabkitError
-from labkit.runfile import FORMAT
+from labkit.model.codec import encode
+from labkit.model.errors import LabkitError
+from labkit.model.runfile import FORMAT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from labkit.errors import LabkitError
+from labkit.model.errors import LabkitError
 
 _COMMANDS = {
     "run": "run a script as python would, and diagnose it",

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Sequence
 
 from labkit.api.run import Run
-from labkit.errors import LabkitError
+from labkit.model.errors import LabkitError
+from labkit.model.runfile import PathLike, check_writable, is_stream
+from labkit.model.trace import Trace
 from labkit.recording.autosave import Autosave
 from labkit.recording.recorder import Recorder
-from labkit.runfile import PathLike, check_writable, is_stream
-from labkit.trace import Trace
 
 _WRITERS: dict[str, Callable[[Trace, PathLike], None]] = {
     "save": lambda trace, path: Run(trace).save(path),

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from labkit.data.records.chunk import Options
 from labkit.data.records.packing import describe_skipped, write
-from labkit.errors import LabkitError
-from labkit.units import format_size, plural
+from labkit.model.errors import LabkitError
+from labkit.model.units import format_size, plural
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,10 @@ import sys
 from labkit.cli.outputs import add_report_arguments, check_outputs
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.nodes import are_nodes_of_one_job, diagnose_nodes, named_by_ranks
-from labkit.errors import LabkitError
-from labkit.report import Report
-from labkit.runfile import load_saved, save_report, write_atomically
-from labkit.trace import Trace
+from labkit.model.errors import LabkitError
+from labkit.model.report import Report
+from labkit.model.runfile import load_saved, save_report, write_atomically
+from labkit.model.trace import Trace
 from labkit.views.document import Block, Paragraph, to_text
 from labkit.views.findings import describe_report
 from labkit.views.page import report_page

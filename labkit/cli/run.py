@@ -6,10 +6,10 @@ import os
 
 from labkit.cli.outputs import add_output_arguments, autosaves, check_outputs
 from labkit.diagnosis.diagnose import diagnose
-from labkit.errors import LabkitError
+from labkit.model.errors import LabkitError
+from labkit.model.units import check_seconds, parse_size
 from labkit.recording.recorder import Recorder, Settings
 from labkit.recording.script_process import ScriptProcess
-from labkit.units import check_seconds, parse_size
 from labkit.views.document import Paragraph
 from labkit.views.news import News, say
 from labkit.views.summary import summarize

@@ -11,13 +11,13 @@ import time
 import psutil
 
 from labkit.cli.outputs import add_output_arguments, autosaves, check_outputs
-from labkit.errors import LabkitError
+from labkit.model.errors import LabkitError
+from labkit.model.trace import Trace
+from labkit.model.units import check_seconds
 from labkit.recording.recorder import Recorder, Settings
 from labkit.system.activity import thread_activities
 from labkit.system.memory import read_memory
 from labkit.system.processes import is_alive
-from labkit.trace import Trace
-from labkit.units import check_seconds
 from labkit.views.document import Block, to_text
 from labkit.views.outside import describe_processes
 from labkit.views.summary import summarize

@@ -12,8 +12,8 @@ from labkit.api.run import Run
 from labkit.api.trial import compare, stand_ins
 from labkit.course.exercises import EXERCISES, Exercise
 from labkit.course.seat import safe_budget
-from labkit.errors import LabkitError
-from labkit.units import format_size
+from labkit.model.errors import LabkitError
+from labkit.model.units import format_size
 from labkit.views.document import Paragraph
 from labkit.views.notebook import show_blocks
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.errors import LabkitError
+from labkit.model.errors import LabkitError
 
 _SYLLABLES = [first + second for first in "bdfgklmnprstvz" for second in "aeiou"]
 _VOCABULARY = 4000

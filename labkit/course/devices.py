@@ -3,7 +3,7 @@
 import torch
 
 from labkit.api.run import Run
-from labkit.units import parse_size
+from labkit.model.units import parse_size
 
 
 def pick_device() -> str:

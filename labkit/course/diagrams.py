@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from labkit.course.sketch import Sketch
-from labkit.errors import LabkitError
+from labkit.model.errors import LabkitError
 from labkit.views.style import BROKEN, FAINT, FIXED, INK, MUTED
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from labkit.course.sketch import Point, Sketch
-from labkit.errors import LabkitError
-from labkit.inspection.autograd import inputs_of, saved_tensors
-from labkit.units import format_size
+from labkit.model.errors import LabkitError
+from labkit.model.units import format_size
+from labkit.probe.autograd import inputs_of, saved_tensors
 from labkit.views.style import BROKEN, FAINT, INK, MUTED
 
 _PLUMBING = ("AccumulateGrad", "TBackward0")

@@ -9,9 +9,9 @@ from labkit.api.run import Run
 from labkit.api.trial import run_all, trial_settings
 from labkit.course.seat import safe_budget
 from labkit.course.sketch import Sketch
+from labkit.model.report import Cause
+from labkit.model.units import GB
 from labkit.recording.shipping import pack_call
-from labkit.report import Cause
-from labkit.units import GB
 from labkit.views.document import Paragraph
 from labkit.views.findings import describe_report
 from labkit.views.notebook import show_blocks

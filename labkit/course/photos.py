@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from labkit.errors import LabkitError
+from labkit.model.errors import LabkitError
 
 # OpenCV gives a thread about 65,536 pixels, so the first size stays on one and the second does not.
 _SMALL, _LARGE = (224, 224), (1600, 1200)

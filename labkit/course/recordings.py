@@ -11,10 +11,10 @@ from pathlib import Path
 
 from labkit.api.run import Comparison, Run
 from labkit.api.trial import stand_ins
-from labkit.codec import decode, encode
-from labkit.errors import LabkitError
+from labkit.model.codec import decode, encode
+from labkit.model.errors import LabkitError
+from labkit.model.trace import Trace
 from labkit.system.abilities import opencv_gap, pss_gap
-from labkit.trace import Trace
 from labkit.views.document import Callout, Paragraph
 from labkit.views.notebook import show_blocks
 

@@ -4,10 +4,10 @@ import os
 
 import psutil
 
+from labkit.model.units import MB, format_size
 from labkit.system.limits import memory_limit
 from labkit.system.memory import read_memory
 from labkit.system.processes import descendants
-from labkit.units import MB, format_size
 
 _FULL_SIZE_NEEDS, _HALF_SIZE_NEEDS = 1800 * MB, 1200 * MB
 _KERNEL = 400 * MB  # and the server that trials come from

@@ -1,7 +1,7 @@
 """Tell a device allocator's cache from a leak."""
 
-from labkit.trace import Trace
-from labkit.units import MB, format_size
+from labkit.model.trace import Trace
+from labkit.model.units import MB, format_size
 
 _WORTH_A_NOTE = 256 * MB
 

@@ -1,8 +1,8 @@
 """Where the memory went, for a job that ran out without a leak."""
 
-from labkit.report import Share
-from labkit.trace import Trace
-from labkit.units import MB
+from labkit.model.report import Share
+from labkit.model.trace import Trace
+from labkit.model.units import MB
 
 
 def breakdown(trace: Trace) -> tuple[Share, ...]:

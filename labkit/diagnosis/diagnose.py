@@ -26,8 +26,8 @@ from labkit.diagnosis.leaks import LEAST_GROWTH, Leak, by_process, find_leaks
 from labkit.diagnosis.merging import merged, sharing_a_host
 from labkit.diagnosis.ranks import standstill_notes
 from labkit.diagnosis.series import find_rise
-from labkit.report import Finding, Forecast, Report
-from labkit.trace import Trace
+from labkit.model.report import Finding, Forecast, Report
+from labkit.model.trace import Trace
 
 _LOADING_SECONDS = 30  # until the first step, growth is taken for loading data this long
 

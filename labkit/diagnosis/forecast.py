@@ -4,9 +4,9 @@ import collections
 import dataclasses
 
 from labkit.diagnosis.series import Rise
-from labkit.holdings import DeviceLevel
-from labkit.report import Finding, Forecast
-from labkit.trace import Trace
+from labkit.model.holdings import DeviceLevel
+from labkit.model.report import Finding, Forecast
+from labkit.model.trace import Trace
 
 
 def memory_forecast(

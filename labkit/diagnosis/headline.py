@@ -1,7 +1,7 @@
 """How a run went, in one line."""
 
-from labkit.trace import Trace
-from labkit.units import format_duration, format_size, plural
+from labkit.model.trace import Trace
+from labkit.model.units import format_duration, format_size, plural
 
 OUTCOMES = {
     "running": "running",

@@ -8,10 +8,10 @@ from typing import Any
 
 from labkit.diagnosis import edits
 from labkit.diagnosis.series import Rise, find_rise
-from labkit.frame import Frame
-from labkit.holdings import FIGURES, Census, DeviceLevel, Holding
-from labkit.trace import Trace
-from labkit.units import MB
+from labkit.model.frame import Frame
+from labkit.model.holdings import FIGURES, Census, DeviceLevel, Holding
+from labkit.model.trace import Trace
+from labkit.model.units import MB
 
 LEAST_GROWTH = 20 * MB
 _LEAST_WASTE = 48 * MB

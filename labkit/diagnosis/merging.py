@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from labkit.report import Finding
+from labkit.model.report import Finding
 
 
 def merged(findings: list[Finding], adding: bool) -> list[Finding]:

@@ -9,9 +9,9 @@ from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.headline import headline
 from labkit.diagnosis.merging import merged
 from labkit.diagnosis.ranks import judge
-from labkit.report import Report
-from labkit.trace import Hang, Trace
-from labkit.units import name_ranks, plural
+from labkit.model.report import Report
+from labkit.model.trace import Hang, Trace
+from labkit.model.units import name_ranks, plural
 
 _OUTCOMES = {"error": 1, "running": 2, "finished": 3}  # any other comes before these
 

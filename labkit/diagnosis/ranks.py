@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from labkit.trace import Hang, StuckProcess, Trace
-from labkit.units import format_duration, name_ranks
+from labkit.model.trace import Hang, StuckProcess, Trace
+from labkit.model.units import format_duration, name_ranks
 
 _COLLECTIVES = ("torch/distributed/", "torch/nn/parallel/distributed.py")
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from labkit.holdings import Census
-from labkit.trace import STEP_UNITS, Sample, Trace
+from labkit.model.holdings import Census
+from labkit.model.trace import STEP_UNITS, Sample, Trace
 
 Moment = Census | Sample
 Fate = Literal["growing", "ended-with-job", "levelled", "released"]

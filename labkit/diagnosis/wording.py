@@ -5,10 +5,10 @@ from typing import Any
 from labkit.diagnosis.forecast import memory_forecast
 from labkit.diagnosis.leaks import Leak
 from labkit.diagnosis.series import Rise
-from labkit.frame import Frame
-from labkit.report import Cause, Finding
-from labkit.trace import Trace
-from labkit.units import format_size
+from labkit.model.frame import Frame
+from labkit.model.report import Cause, Finding
+from labkit.model.trace import Trace
+from labkit.model.units import format_size
 
 Fields = dict[str, Any]
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from labkit.trace import Sample, Trace
+from labkit.model.trace import Sample, Trace
 
 
 @dataclass

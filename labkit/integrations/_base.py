@@ -7,8 +7,8 @@ from typing import Any
 
 from labkit.api.monitor import Monitoring
 from labkit.api.run import Run
-from labkit.runfile import PathLike, check_writable
-from labkit.units import check_hang_after
+from labkit.model.runfile import PathLike, check_writable
+from labkit.model.units import check_hang_after
 
 _active: list["Watching"] = []
 

@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable
 
+from labkit.model.runfile import PathLike, is_stream
+from labkit.model.trace import Trace
 from labkit.recording.recorder import Recorder
-from labkit.runfile import PathLike, is_stream
-from labkit.trace import Trace
 
 
 class Autosave:

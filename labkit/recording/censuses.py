@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import psutil
 
-from labkit.codec import decode
-from labkit.holdings import Census
+from labkit.model.codec import decode
+from labkit.model.holdings import Census
+from labkit.model.trace import ProcessSample, Sample
+from labkit.model.units import MB
 from labkit.recording.links import Link
-from labkit.trace import ProcessSample, Sample
-from labkit.units import MB
 
 MOST_CENSUSES = 240
 _NEW_HIGH = 3 * MB

@@ -18,10 +18,10 @@ from typing import Any, NoReturn
 
 import cloudpickle
 
-from labkit.channel import Channel, Message, read_whole
-from labkit.inspection.probe import Probe
-from labkit.inspection.source import is_labkit_file
-from labkit.inspection.stacks import format_error, frames_of, is_out_of_memory
+from labkit.probe.channel import Channel, Message, read_whole
+from labkit.probe.probe import Probe
+from labkit.probe.source import is_labkit_file
+from labkit.probe.stacks import format_error, frames_of, is_out_of_memory
 from labkit.recording import shipping
 from labkit.system.processes import die_with_parent
 

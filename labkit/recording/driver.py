@@ -4,8 +4,8 @@ import dataclasses
 import time
 from collections.abc import Mapping, Sequence
 
+from labkit.model.trace import DeviceSample
 from labkit.system.nvml import pids_are_the_hosts, read_gpus
-from labkit.trace import DeviceSample
 
 _INTERVAL = 1.0
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import psutil
 
-from labkit.frame import Frame
+from labkit.model.frame import Frame
+from labkit.model.trace import Hang, StuckProcess
 from labkit.recording.links import Link
 from labkit.system.activity import activity_of
 from labkit.system.native import native_stack
-from labkit.trace import Hang, StuckProcess
 
 _DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
 _PLUMBING = ("multiprocessing/", "concurrent/futures/", "threading.py", "queue.py", "selectors.py")

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from labkit.channel import Channel
+from labkit.probe.channel import Channel
 from labkit.recording.links import require_unix
 from labkit.system.processes import HELPER_MARK
 

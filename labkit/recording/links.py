@@ -12,13 +12,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from labkit.channel import Channel, is_readable, is_same_user, read_whole
-from labkit.codec import decode
-from labkit.errors import LabkitError
-from labkit.frame import Frame
-from labkit.inspection import counters as slot
-from labkit.inspection.counters import Counters
-from labkit.inspection.stacks import DUMP_SIGNAL, parse_dump
+from labkit.model.codec import decode
+from labkit.model.errors import LabkitError
+from labkit.model.frame import Frame
+from labkit.probe import counters as slot
+from labkit.probe.channel import Channel, is_readable, is_same_user, read_whole
+from labkit.probe.counters import Counters
+from labkit.probe.stacks import DUMP_SIGNAL, parse_dump
 
 
 def require_unix() -> None:

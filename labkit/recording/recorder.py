@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from labkit.codec import decode
-from labkit.inspection.counters import STEP_COUNTERS
+from labkit.model.codec import decode
+from labkit.model.trace import DeviceSample, Hang, Outcome, Room, Sample, Trace
+from labkit.probe.counters import STEP_COUNTERS
 from labkit.recording.censuses import Censuses
 from labkit.recording.driver import DriverFigures
 from labkit.recording.hangs import HangWatch
@@ -17,7 +18,6 @@ from labkit.recording.standstill import StandstillWatch
 from labkit.recording.timeline import Timeline
 from labkit.system.limits import memory_limit
 from labkit.system.memory import HAS_PSS
-from labkit.trace import DeviceSample, Hang, Outcome, Room, Sample, Trace
 
 # Samples of many workers are dear, and a short job would get too few.
 _EAGER_SECONDS, _EAGER_DUTY = 2.0, 0.25

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from labkit.model.trace import ProcessSample
 from labkit.recording.links import Link
 from labkit.system.activity import activity_of
 from labkit.system.memory import HAS_PSS, read_memory
 from labkit.system.processes import Descendants, is_loader_worker
-from labkit.trace import ProcessSample
 
 
 class Sampler:

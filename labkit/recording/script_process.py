@@ -8,12 +8,12 @@ import time
 from pathlib import Path
 from typing import Self
 
-from labkit.inspection import startup
-from labkit.inspection.stacks import describe_exit
+from labkit.model.trace import Outcome, Trace
+from labkit.probe import startup
+from labkit.probe.stacks import describe_exit
 from labkit.recording.recorder import Recorder
 from labkit.recording.signals import SignalRelay
 from labkit.system.processes import descendants, die_with_parent, kill_all
-from labkit.trace import Outcome, Trace
 
 
 class ScriptProcess:

@@ -14,7 +14,7 @@ import socket
 import sys
 import tempfile
 
-from labkit.channel import Channel, Message
+from labkit.probe.channel import Channel, Message
 from labkit.recording.child import run_child
 from labkit.system.processes import adopt_orphans, kill_and_reap_descendants
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import cloudpickle
 
-from labkit.errors import LabkitError
-from labkit.inspection.source import cell_name
+from labkit.model.errors import LabkitError
+from labkit.probe.source import cell_name
 
 
 def pack_call(function: Callable[..., object], args: tuple[object, ...]) -> bytes:

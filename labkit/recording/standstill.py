@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 
 from labkit.diagnosis.ranks import judge
+from labkit.model.trace import Hang, StuckProcess
 from labkit.recording.hangs import is_at_breakpoint, look_at
 from labkit.recording.links import Link
-from labkit.trace import Hang, StuckProcess
 
 
 class StandstillWatch:

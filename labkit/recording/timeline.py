@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from operator import attrgetter
 
-from labkit.trace import Sample
+from labkit.model.trace import Sample
 
 MOST_SAMPLES = 1600
 _EXTREMES: tuple[Callable[[Sample], float], ...] = (

@@ -14,11 +14,11 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
-from labkit.channel import Channel, Message, is_readable, nameless_file, read_whole
-from labkit.inspection.stacks import describe_exit
+from labkit.model.trace import Outcome, Trace
+from labkit.probe.channel import Channel, Message, is_readable, nameless_file, read_whole
+from labkit.probe.stacks import describe_exit
 from labkit.recording import server_pool
 from labkit.recording.recorder import Recorder, Settings
-from labkit.trace import Outcome, Trace
 
 _NO_FOLDER = (
     "The temporary folder is read-only or full, so this trial had none of its own, and any temporary files "

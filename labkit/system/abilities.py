@@ -8,11 +8,11 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+from labkit.model.units import GB, format_size
 from labkit.system.limits import memory_limit
 from labkit.system.memory import read_memory
 from labkit.system.native import find_py_spy, native_stack
 from labkit.system.nvml import read_gpus
-from labkit.units import GB, format_size
 
 _ASK_TORCH = (
     "import torch; print(torch.__version__, torch.cuda.device_count(), torch.backends.mps.is_available())"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from labkit.trace import Activity
+from labkit.model.trace import Activity
 
 _FUTEX_SYSCALL = {"x86_64": "202", "aarch64": "98", "ppc64le": "221"}.get(platform.machine())
 _BY_STATUS: dict[str, Activity] = {

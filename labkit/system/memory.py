@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from labkit.trace import Memory
+from labkit.model.trace import Memory
 
 HAS_PSS = sys.platform == "linux"
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from labkit.trace import Trace
+from labkit.model.trace import Trace
 from labkit.views.memory_plot import Panel, has_common_steps, memory_panels, name_x_axis
 from labkit.views.progress_plot import draw_activity, draw_progress
 from labkit.views.style import EARLIER, MUTED, WIDTH_PIXELS

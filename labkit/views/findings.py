@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from labkit.report import Finding, Forecast, Report
-from labkit.units import format_duration, format_size, name_ranks, plural
+from labkit.model.report import Finding, Forecast, Report
+from labkit.model.units import format_duration, format_size, name_ranks, plural
 from labkit.views.document import Block, Callout, Code, Labelled, Paragraph, Table
 from labkit.views.hangs import describe_stacks
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas
 
-from labkit.holdings import Holder
-from labkit.report import Finding
-from labkit.trace import Trace
-from labkit.units import MB
+from labkit.model.holdings import Holder
+from labkit.model.report import Finding
+from labkit.model.trace import Trace
+from labkit.model.units import MB
 
 
 def sample_frame(trace: Trace) -> pandas.DataFrame:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from labkit.frame import Frame
-from labkit.trace import WAITS, Hang
-from labkit.units import format_duration
+from labkit.model.frame import Frame
+from labkit.model.trace import WAITS, Hang
+from labkit.model.units import format_duration
 from labkit.views.document import Block, Callout, Code, Paragraph
 
 _INNERMOST_FRAMES = 4

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from labkit.holdings import Holder
-from labkit.units import format_size, plural
+from labkit.model.holdings import Holder
+from labkit.model.units import format_size, plural
 from labkit.views.document import Block, Paragraph, Table
 
 _MOST_ROWS = 15

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from labkit.system.ending import Ending
-from labkit.system.holding import HoldingProcess
-from labkit.units import format_duration, format_size, plural
+from labkit.model.units import format_duration, format_size, plural
+from labkit.stale.ending import Ending
+from labkit.stale.holding import HoldingProcess
 from labkit.views.document import Block, Paragraph, Table, to_html, to_text
 
 _COMMAND_WIDTH = 36

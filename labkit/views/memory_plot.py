@@ -8,8 +8,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from labkit.trace import Sample, Trace
-from labkit.units import MB, format_size
+from labkit.model.trace import Sample, Trace
+from labkit.model.units import MB, format_size
 from labkit.views.labels import LineEnd, label_lines
 from labkit.views.style import FONT_SIZE, INK, MUTED, line_styles, style_axes
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.headline import headline
-from labkit.report import Cause, Report
-from labkit.trace import Trace
+from labkit.model.report import Cause, Report
+from labkit.model.trace import Trace
 from labkit.views.document import Block, Paragraph, to_text
 from labkit.views.findings import describe_finding
 from labkit.views.hangs import describe_stacks

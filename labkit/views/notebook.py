@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from labkit.errors import LabkitError
-from labkit.trace import Trace
+from labkit.model.errors import LabkitError
+from labkit.model.trace import Trace
 from labkit.views.document import Block, to_html, to_text
 from labkit.views.news import News
 from labkit.views.style import WIDTH_PIXELS

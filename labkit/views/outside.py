@@ -3,8 +3,8 @@
 import collections
 from collections.abc import Mapping, Sequence
 
-from labkit.trace import Activity, Trace
-from labkit.units import format_duration, format_size
+from labkit.model.trace import Activity, Trace
+from labkit.model.units import format_duration, format_size
 from labkit.views.document import Block, Paragraph, Table
 
 _STATES: dict[Activity, str] = {

@@ -6,8 +6,8 @@ import platform
 from collections.abc import Sequence
 from importlib import metadata
 
-from labkit.report import Report
-from labkit.trace import Trace
+from labkit.model.report import Report
+from labkit.model.trace import Trace
 from labkit.views.document import Paragraph, to_html
 from labkit.views.findings import describe_report
 from labkit.views.style import WIDTH_PIXELS

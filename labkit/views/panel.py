@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from labkit.trace import Trace
+from labkit.model.trace import Trace
 from labkit.views.document import Code, Paragraph, to_html
 from labkit.views.notebook import FramePacer
 from labkit.views.style import WIDTH_PIXELS

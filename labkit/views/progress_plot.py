@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from labkit.trace import Activity, Trace
+from labkit.model.trace import Activity, Trace
 from labkit.views.labels import LineEnd, label_lines
 from labkit.views.style import BROKEN, FONT_SIZE, MUTED, line_styles, style_axes
 

@@ -6,9 +6,9 @@ from typing import Literal
 
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.headline import OUTCOMES
-from labkit.report import Report
-from labkit.trace import Hang, Trace
-from labkit.units import format_duration, format_size, plural
+from labkit.model.report import Report
+from labkit.model.trace import Hang, Trace
+from labkit.model.units import format_duration, format_size, plural
 from labkit.views.document import Block, Callout, Code, Paragraph, Table
 from labkit.views.findings import describe_finding, describe_report
 from labkit.views.hangs import describe_hang

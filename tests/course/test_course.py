@@ -8,7 +8,7 @@ from torch import nn
 
 import labkit
 from labkit import course
-from labkit.trace import DeviceSample, Sample
+from labkit.model.trace import DeviceSample, Sample
 
 
 @pytest.fixture(autouse=True)

@@ -15,9 +15,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 import labkit
-from labkit.inspection.census.garbage import survey_youngest
-from labkit.inspection.census.kinds import Kinds
-from labkit.report import Cause
+from labkit.model.report import Cause
+from labkit.probe.census.garbage import survey_youngest
+from labkit.probe.census.kinds import Kinds
 
 pytestmark = pytest.mark.slow
 

@@ -1,9 +1,9 @@
 """The device logic on made-up records. They test arithmetic, and are no figures of any GPU."""
 
 from labkit.diagnosis.diagnose import diagnose
-from labkit.holdings import Census, DeviceLevel, Holding
+from labkit.model.holdings import Census, DeviceLevel, Holding
+from labkit.model.trace import DeviceSample, Memory, ProcessSample, Sample, Trace
 from labkit.recording.censuses import Censuses
-from labkit.trace import DeviceSample, Memory, ProcessSample, Sample, Trace
 
 UNIT = 10**8
 

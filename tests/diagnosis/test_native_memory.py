@@ -3,8 +3,8 @@
 from support import MB
 
 from labkit.diagnosis.causes import native_memory
-from labkit.holdings import Census
-from labkit.trace import Sample, Trace
+from labkit.model.holdings import Census
+from labkit.model.trace import Sample, Trace
 
 
 def detect(resident, allocated):

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.nodes import diagnose_nodes
 from labkit.diagnosis.ranks import judge
-from labkit.frame import Frame
+from labkit.model.frame import Frame
+from labkit.model.trace import Hang, Memory, ProcessSample, Sample, StuckProcess, Trace
+from labkit.model.units import name_ranks
 from labkit.recording import standstill
-from labkit.trace import Hang, Memory, ProcessSample, Sample, StuckProcess, Trace
-from labkit.units import name_ranks
 
 BARRIER = (Frame("torch/distributed/distributed_c10d.py", 1, "barrier"),)
 BACKWARD = (Frame("torch/autograd/graph.py", 1, "_engine_run_backward"),)

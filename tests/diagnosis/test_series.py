@@ -3,8 +3,8 @@
 import pytest
 
 from labkit.diagnosis.series import find_rise
-from labkit.holdings import Census
-from labkit.trace import Sample, Trace
+from labkit.model.holdings import Census
+from labkit.model.trace import Sample, Trace
 
 NO_STEPS = (0, 0, 0, 0)
 

@@ -16,7 +16,7 @@ import pytest
 from support import LABKIT
 
 import labkit
-from labkit.inspection.probe import Probe
+from labkit.probe.probe import Probe
 from labkit.recording.links import Listener
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]

@@ -8,10 +8,10 @@ from support import MB
 from torch.utils.data import DataLoader
 
 import labkit
-from labkit.holdings import Census
+from labkit.model.holdings import Census
+from labkit.model.trace import Memory, ProcessSample, Sample, Trace
 from labkit.recording.censuses import MOST_CENSUSES, _thinned
 from labkit.recording.timeline import MOST_SAMPLES, Timeline
-from labkit.trace import Memory, ProcessSample, Sample, Trace
 from labkit.views.figure import Plotter
 
 pytestmark = pytest.mark.slow

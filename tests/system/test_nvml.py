@@ -8,11 +8,11 @@ import pynvml
 import pytest
 
 from labkit.cli.main import main
+from labkit.model.trace import DeviceSample
 from labkit.recording import driver
-from labkit.system import holding
+from labkit.stale import holding
+from labkit.stale.survey import Facts
 from labkit.system.nvml import read_gpus
-from labkit.system.survey import Facts
-from labkit.trace import DeviceSample
 
 ME = Facts(os.getpid(), 1, 0.0, os.getuid(), "python", ("python",), False, 0.0, False, False, {})
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from labkit.units import GB, MB
+from labkit.model.units import GB, MB
 
 Answer = Callable[..., Any]
 Result = tuple[

@@ -12,7 +12,7 @@ import labkit
 from labkit.course.corpus import write_corpus
 from labkit.course.exercises.base import Answer, Exercise, Result
 from labkit.course.photos import write_photos
-from labkit.units import MB
+from labkit.model.units import MB
 
 _FILES, _PER_FILE = 200, 200
 

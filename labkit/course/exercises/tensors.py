@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from labkit.course.exercises.base import Answer, Exercise, Result
-from labkit.units import MB
+from labkit.model.units import MB
 
 
 def _batches(count: int, rows: int) -> Iterator[torch.Tensor]:

@@ -3,9 +3,9 @@
 import dataclasses
 
 from labkit.diagnosis.wording import located
-from labkit.report import Finding
-from labkit.trace import WAITS, Activity, Hang, StuckProcess
-from labkit.units import format_duration, name_ranks
+from labkit.model.report import Finding
+from labkit.model.trace import WAITS, Activity, Hang, StuckProcess
+from labkit.model.units import format_duration, name_ranks
 
 _LESSON = "02_opencv_deadlock"
 _START_AFRESH = 'start workers with `multiprocessing_context="forkserver"`'

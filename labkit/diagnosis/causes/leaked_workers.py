@@ -4,10 +4,10 @@ from labkit.diagnosis.forecast import memory_forecast
 from labkit.diagnosis.leaks import by_process, latest_place, tracks_of
 from labkit.diagnosis.series import find_rise
 from labkit.diagnosis.wording import located, rated
-from labkit.holdings import Holding
-from labkit.report import Finding
-from labkit.trace import Trace
-from labkit.units import format_size
+from labkit.model.holdings import Holding
+from labkit.model.report import Finding
+from labkit.model.trace import Trace
+from labkit.model.units import format_size
 
 _LEAST_ROUNDS = 4  # of starting more; loaders for training, validation and testing make three
 

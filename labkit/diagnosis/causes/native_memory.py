@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from labkit.diagnosis.forecast import memory_forecast
 from labkit.diagnosis.series import find_rise
 from labkit.diagnosis.wording import pace, rated
-from labkit.holdings import Census
-from labkit.report import Finding
-from labkit.trace import Trace
-from labkit.units import MB, format_size
+from labkit.model.holdings import Census
+from labkit.model.report import Finding
+from labkit.model.trace import Trace
+from labkit.model.units import MB, format_size
 
 _LEAST_GROWTH = 96 * MB
 # What a byte that a variable holds may cost: in blocks that malloc has handed out, and with the gaps between.

@@ -3,9 +3,9 @@
 from labkit.diagnosis import edits
 from labkit.diagnosis.leaks import Leak
 from labkit.diagnosis.wording import leak_finding
-from labkit.report import Finding
-from labkit.trace import Trace
-from labkit.units import format_size, plural
+from labkit.model.report import Finding
+from labkit.model.trace import Trace
+from labkit.model.units import format_size, plural
 
 
 def explain(trace: Trace, leak: Leak) -> Finding | None:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from labkit.diagnosis import edits
 from labkit.diagnosis.leaks import latest_place
 from labkit.diagnosis.wording import located
-from labkit.holdings import Census
-from labkit.report import Finding
-from labkit.trace import STEP_UNITS, Trace
-from labkit.units import MB, format_size, plural
+from labkit.model.holdings import Census
+from labkit.model.report import Finding
+from labkit.model.trace import STEP_UNITS, Trace
+from labkit.model.units import MB, format_size, plural
 
 _LEAST_GARBAGE = 40 * MB
 

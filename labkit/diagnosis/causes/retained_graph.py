@@ -5,9 +5,9 @@ import ast
 from labkit.diagnosis import edits
 from labkit.diagnosis.leaks import Leak
 from labkit.diagnosis.wording import leak_finding
-from labkit.report import Finding
-from labkit.trace import Trace
-from labkit.units import format_size, plural
+from labkit.model.report import Finding
+from labkit.model.trace import Trace
+from labkit.model.units import format_size, plural
 
 _NODES_DOMINATE = 2000  # bytes a node
 

@@ -5,9 +5,9 @@ from labkit.diagnosis.leaks import Leak
 from labkit.diagnosis.series import find_rise
 from labkit.diagnosis.wording import leak_finding, pace, rated
 from labkit.diagnosis.workers import most_at_once, worker_lives
-from labkit.report import Finding
-from labkit.trace import Trace
-from labkit.units import MB, format_size, plural
+from labkit.model.report import Finding
+from labkit.model.trace import Trace
+from labkit.model.units import MB, format_size, plural
 
 _LESSON = "01_worker_list_leak"
 _FIX = (

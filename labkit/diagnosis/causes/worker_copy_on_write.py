@@ -8,10 +8,10 @@ from labkit.diagnosis.leaks import latest_place
 from labkit.diagnosis.series import Rise, find_rise, total_rise
 from labkit.diagnosis.wording import located, rated
 from labkit.diagnosis.workers import Life, most_at_once, worker_lives
-from labkit.holdings import Census, Holding
-from labkit.report import Finding
-from labkit.trace import Trace
-from labkit.units import MB, format_size, plural
+from labkit.model.holdings import Census, Holding
+from labkit.model.report import Finding
+from labkit.model.trace import Trace
+from labkit.model.units import MB, format_size, plural
 
 _LEAST_COPIED = 16 * MB
 _LEAST_WITHOUT_DATASET = 40 * MB  # a worker copies some 25 MB of the interpreter just by starting

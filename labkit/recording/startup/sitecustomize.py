@@ -27,7 +27,7 @@ def _start() -> None:
 def _connect(home: str) -> None:
     sys.path.append(home)
     try:
-        importlib.import_module("labkit.inspection.startup").connect()
+        importlib.import_module("labkit.probe.startup").connect()
     except Exception as error:
         print(f"labkit: could not look inside the job ({error!r}).", file=sys.stderr)
     finally:

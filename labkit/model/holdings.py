@@ -1,0 +1,119 @@
+"""Who held what inside one process at one moment, as frozen records. Sizes are bytes."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from .frame import Frame
+
+Role = Literal["", "dataset", "optimizer", "hooks", "cache", "garbage", "metric", "predictions"]
+# The fields of a Holding that add up from children to parent.
+FIGURES = (
+    *("tensors", "pinned", "graph", "objects", "on_device", "shared"),
+    *("tensor_count", "array_count", "object_count", "graph_nodes", "handles", "processes"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """A named object and all that it keeps alive. A parent's figures include its children's."""
+
+    OMIT_DEFAULTS: ClassVar[bool] = True
+
+    key: str  # the same from one census to the next
+    name: str  # an expression, such as trainer.history["psnr"]
+    parent: str | None = None
+    function: str = ""  # whose local variable the expression starts from
+    kind: str = ""
+    role: Role = ""
+    length: int | None = None
+    capacity: int | None = None
+    in_forward: bool = False  # a local of a module's forward pass
+    in_library: bool = False
+    estimated: bool = False
+    place: Frame | None = None  # the line that stores into it
+    place_was_seen: bool = False  # seen running, as opposed to read from the source
+    hook: str = ""  # for a table of hooks, the function that was added last
+
+    # These four add up to `total`.
+    tensors: int = 0  # the elements of tensors and arrays
+    pinned: int = 0  # the rest of the storages that views point into
+    graph: int = 0  # autograd nodes and what they saved
+    objects: int = 0
+
+    on_device: int = 0
+    shared: int = 0
+    tensor_count: int = 0  # arrays included
+    array_count: int = 0
+    object_count: int = 0
+    graph_nodes: int = 0
+    handles: int = 0  # shared-memory segments
+    processes: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.tensors + self.pinned + self.graph + self.objects
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """A row of `labkit.holders()`. No byte is in two rows."""
+
+    name: str
+    function: str
+    count: int
+    tensors: int
+    pinned: int
+    graph: int
+    on_device: int
+    estimated: bool
+    release: str  # what lets go of it, where `del` is not enough
+
+    @property
+    def total(self) -> int:
+        return self.tensors + self.pinned + self.graph
+
+
+@dataclass(frozen=True, slots=True)
+class Uses:
+    """What the memory that a census reached is for."""
+
+    parameters: int = 0
+    gradients: int = 0
+    optimizer: int = 0
+    activations: int = 0
+    other_tensors: int = 0
+    objects: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceLevel:
+    name: str
+    allocated: int
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    holdings: tuple[Holding, ...] = ()  # the weightiest, each after its parent
+    uses: Uses = Uses()
+    held: int = 0  # by all holdings, listed or not
+    resident: int = 0  # anonymous and shared pages
+    mapped: int | None = None  # private writable address space, touched or not
+    allocated: int = 0  # and not yet freed, whether resident or not
+    devices: tuple[DeviceLevel, ...] = ()
+    spare_descriptors: int | None = None
+    evaluating: bool = False  # every trainable model is in eval mode
+    pause: float = 0.0  # seconds
+    pid: int = 0
+    worker: int | None = None
+    rank: int | None = None
+    seconds: float = 0.0
+    counts: tuple[int, ...] = ()
+
+    @property
+    def device(self) -> int:
+        return sum(level.allocated for level in self.devices)
+
+    def fastest_filling(self, earlier: "Census") -> DeviceLevel | None:
+        before = {level.name: level.allocated for level in earlier.devices}
+        return max(self.devices, key=lambda level: level.allocated - before.get(level.name, 0), default=None)

@@ -1,0 +1,121 @@
+"""What a diagnosis found, as frozen records. They hold names and sizes, never a variable's value."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from .trace import Hang, Outcome
+
+if TYPE_CHECKING:
+    import pandas
+
+Cause = Literal[
+    "worker-copy-on-write",
+    "worker-cache",
+    "retained-graph",
+    "accumulated-tensors",
+    "pinned-storage",
+    "accumulated-hooks",
+    "reference-cycle",
+    "accumulated-objects",
+    "shared-memory-handles",
+    "leaked-workers",
+    "native-memory",
+    "fork-deadlock",
+    "stalled-worker",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """When `limit` is reached at the present rate. Bounded growth has a `ceiling`, and may never reach it."""
+
+    resource: str  # "host", "cgroup", "descriptors", or a device such as "cuda:0"
+    limit: int | None
+    seconds: float | None = None
+    steps: int | None = None
+    ceiling: int | None = None  # the most that the growth can come to
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One fault: its cause, the variable that holds the memory, the line that stores into it, and the fix."""
+
+    cause: Cause
+    title: str
+    evidence: str
+    fix: str
+    edit: str | None = None  # the corrected code, where it can be written out
+    holder: str | None = None
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+    source: str | None = None
+    bytes: int = 0  # the growth that it explains
+    held: int | None = None  # all that the holder held at its height
+    bytes_per_step: float | None = None
+    unit: str = "second"  # what a step is for this finding
+    forecast: Forecast | None = None
+    lesson: str = "07_diagnose_your_own"
+    estimated: bool = False  # the sizes come from a sample
+    doubt: str | None = None  # why it is not certain
+    provisional: bool = False  # the job is still running
+    ranks: tuple[int, ...] = ()  # of a distributed job, those that have this fault
+
+    @property
+    def is_hang(self) -> bool:
+        return self.cause in ("fork-deadlock", "stalled-worker")
+
+    def __str__(self) -> str:
+        from labkit.views.document import to_text
+        from labkit.views.findings import describe_finding
+
+        return to_text([describe_finding(self)])
+
+    def _ipython_display_(self) -> None:
+        from labkit.views.findings import describe_finding
+        from labkit.views.notebook import show_blocks
+
+        show_blocks([describe_finding(self)])
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    use: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Report:
+    """The diagnosis of one run, the weightiest finding first. A healthy run has no findings."""
+
+    findings: tuple[Finding, ...] = ()
+    label: str = ""
+    outcome: Outcome = "running"
+    summary: str = ""
+    breakdown: tuple[Share, ...] = ()  # where the memory went, if it ran out without a leak
+    forecast: Forecast | None = None  # for growth that was seen only from outside
+    hang: Hang | None = None
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row a finding."""
+        from labkit.views.frames import finding_frame
+
+        return finding_frame(self.findings)
+
+    def __repr__(self) -> str:
+        causes = ", ".join(finding.cause for finding in self.findings)
+        return f"<Report {self.label!r}: {causes or 'no findings'}>"
+
+    def __str__(self) -> str:
+        from labkit.views.document import to_text
+        from labkit.views.findings import describe_report
+
+        return to_text(describe_report(self))
+
+    def _ipython_display_(self) -> None:
+        from labkit.views.findings import describe_report
+        from labkit.views.notebook import show_blocks
+
+        show_blocks(describe_report(self))

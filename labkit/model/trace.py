@@ -1,0 +1,238 @@
+"""What was measured in one run, as frozen records. Sizes are bytes; None means not measurable here."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from .frame import Frame
+from .holdings import Census
+
+if TYPE_CHECKING:
+    import pandas
+
+Outcome = Literal[
+    "running",
+    "finished",
+    "error",
+    "out-of-memory",
+    "over-budget",
+    "hung",
+    "time-limit",
+    "interrupted",
+    "killed",
+    "ended",  # seen from outside, where the exit code is not to be had
+]
+Activity = Literal["running", "idle", "lock", "sleeping", "reading", "disk", "stopped", "unknown"]
+
+WAITS: dict[Activity, str] = {
+    "running": "is running, but gets nowhere",
+    "idle": "is waiting for input that does not come",
+    "lock": "is waiting on a lock, with no timeout",
+    "sleeping": "is sleeping",
+    "reading": "is waiting to read from a pipe or socket",
+    "disk": "is waiting for the disk",
+    "stopped": "has been stopped by a signal",
+    "unknown": "is waiting",
+}
+
+# What a step can be, the most telling first. Sample.counts follows this order. Hooks count the first
+# four; the last is a call of the function that `assert_no_leak` was given.
+STEP_UNITS = ("batch", "optimizer step", "backward call", "model call", "step")
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """One process's memory. `anonymous` and `shmem` are the parts of `rss` that no file backs."""
+
+    rss: int
+    anonymous: int | None = None
+    shmem: int | None = None
+    pss: int | None = None
+    uss: int | None = None
+    private: int | None = None  # uss without file cache: what ending the process would free
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessSample:
+    pid: int
+    memory: Memory
+    worker: int | None = None  # its id, if it is a DataLoader worker
+    activity: Activity = "unknown"
+    rank: int | None = None  # in a distributed job; a worker has its trainer's
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceSample:
+    name: str
+    allocated: int
+    reserved: int
+    driver: int | None = None  # NVML's figure for the process, which includes the CUDA context
+    uuid: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One look at the process tree. The main process comes first."""
+
+    seconds: float
+    counts: tuple[int, ...]
+    memory: int  # of the whole tree: each page once, file cache left out
+    processes: tuple[ProcessSample, ...] = ()
+    devices: tuple[DeviceSample, ...] = ()
+
+    @property
+    def workers(self) -> list[ProcessSample]:
+        return [process for process in self.processes if process.worker is not None]
+
+    @property
+    def largest_worker(self) -> int:
+        return max((worker.memory.private or 0 for worker in self.workers), default=0)
+
+    @property
+    def device_memory(self) -> int:
+        return sum(device.allocated for device in self.devices)
+
+
+@dataclass(frozen=True, slots=True)
+class StuckProcess:
+    pid: int
+    worker: int | None
+    activity: Activity
+    stack: tuple[Frame, ...] = ()  # outermost first
+    native_stack: tuple[str, ...] = ()  # innermost first; only where py-spy may attach
+    forked: bool = False
+    lost_threads: tuple[str, ...] = ()  # the parent's Python threads, which the fork did not copy
+    rank: int | None = None
+    collectives: int | None = None  # how many it has entered
+
+    @property
+    def name(self) -> str:
+        parts = {"worker": self.worker, "rank": self.rank}
+        names = [f"{noun} {number}" for noun, number in parts.items() if number is not None]
+        return " of ".join(names) or f"process {self.pid}"
+
+    @property
+    def place(self) -> Frame | None:
+        """The innermost line of the user's own code, failing that of any code."""
+        frames = [frame for frame in self.stack if frame.is_user_code] or self.stack
+        return frames[-1] if frames else None
+
+
+@dataclass(frozen=True, slots=True)
+class Hang:
+    """A wait for a worker, child or rank that has delivered nothing for `waited` seconds."""
+
+    waited: float
+    stuck: tuple[StuckProcess, ...]
+    waiting: tuple[int, ...] = ()  # the ranks that only wait
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """The limit at which the system would end the job."""
+
+    limit: int
+    source: str  # "host" or "cgroup"
+    reachable: int  # the part of it that this job can have, given what else is running
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The measurements of one run."""
+
+    label: str = ""
+    outcome: Outcome = "running"
+    samples: tuple[Sample, ...] = ()
+    budget: int | None = None
+    hang: Hang | None = None
+    error: str | None = None  # a traceback, or the signal that ended the process
+    notes: tuple[str, ...] = ()  # what could not be measured, and why
+    censuses: tuple[Census, ...] = ()
+    room: Room | None = None
+    watched_from_outside: bool = False
+    world_size: int | None = None
+    standstill: Hang | None = None  # this node's ranks, if none advanced; other nodes may tell why
+    is_replayed: bool = False  # a lesson shows it in place of a run on this machine
+
+    @cached_property
+    def ranks(self) -> tuple[int, ...]:
+        """Those of a distributed job's ranks that ran here."""
+        seen = {process.rank for sample in self.samples for process in sample.processes}
+        return tuple(sorted(rank for rank in seen if rank is not None))
+
+    @cached_property
+    def unit(self) -> str:
+        """What a step is in this run: one of STEP_UNITS, or "second"."""
+        return unit_of(self.samples[-1].counts if self.samples else ())
+
+    def position(self, sample: Sample | Census) -> float:
+        """Where `sample` lies on this run's axis, in its unit."""
+        return sample.seconds if self.unit == "second" else sample.counts[STEP_UNITS.index(self.unit)]
+
+    @property
+    def steps(self) -> int:
+        return 0 if self.unit == "second" else int(self.position(self.samples[-1]))
+
+    @property
+    def seconds(self) -> float:
+        return self.samples[-1].seconds if self.samples else 0.0
+
+    @cached_property
+    def loop_samples(self) -> tuple[Sample, ...]:
+        """The samples from just before the first step on, which leaves imports and set-up out."""
+        if self.unit == "second":
+            return self.samples
+        before = sum(self.position(sample) == 0 for sample in self.samples)
+        return self.samples[max(before - 1, 0) :]
+
+    @property
+    def peak(self) -> int:
+        """The most memory that the whole process tree held."""
+        return max((sample.memory for sample in self.samples), default=0)
+
+    @property
+    def growth(self) -> int:
+        """How far the tree's memory rose above its level just before the first step."""
+        return _rise([sample.memory for sample in self.loop_samples])
+
+    @property
+    def worker_peak(self) -> int | None:
+        """The most private memory that any one worker held."""
+        return max((sample.largest_worker for sample in self.samples), default=0) or None
+
+    @property
+    def device_growth(self) -> int | None:
+        """Like `growth`, for the memory allocated on CUDA and MPS devices."""
+        if not any(sample.devices for sample in self.samples):
+            return None
+        return _rise([sample.device_memory for sample in self.loop_samples])
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether it ended for want of memory. A kill counts if the limit was near."""
+        was_full = self.room is not None and self.peak >= 0.8 * self.room.reachable
+        return self.outcome in ("out-of-memory", "over-budget") or (self.outcome == "killed" and was_full)
+
+    def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
+        """One row a sample, or with `per_process` one row for each process in each sample."""
+        from labkit.views.frames import process_frame, sample_frame
+
+        return process_frame(self) if per_process else sample_frame(self)
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.label!r}: {self.outcome}, {len(self.samples)} samples>"
+
+    def _ipython_display_(self) -> None:
+        from labkit.views.notebook import show
+
+        show([self])
+
+
+def unit_of(counts: tuple[int, ...]) -> str:
+    # One batch fetched for a preview does not make batches the unit of 1,000 optimizer steps.
+    enough = 2 if max(counts, default=0) > 10 else 1
+    return next((unit for unit, count in zip(STEP_UNITS, counts, strict=False) if count >= enough), "second")
+
+
+def _rise(levels: list[int]) -> int:
+    return max(levels) - levels[0] if levels else 0

@@ -1,0 +1,154 @@
+"""Where a census starts: the variables of modules and of running functions."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+from ..source import ipython_shell, is_labkit_file, is_user_file
+from .frames import locals_of, other_threads, outermost_first
+from .kinds import class_attributes, module_namespace
+from .modules import modules
+
+_WORKER_VARIABLES = ("dataset", "collate_fn", "fetcher")
+# Frames that only carry the user's code, and whose variables are the interpreter's business.
+_CARRIERS = ("/IPython/", "/ipykernel/", "/asyncio/", "/tornado/", "/_pytest/", "/pluggy/", "<frozen")
+
+LibraryName = tuple[str, ...]  # a module, its variable, and perhaps that class's attribute
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A set of variables that can be found again later, without holding any of them."""
+
+    key: str
+    prefix: str = ""  # what goes before a variable's name to make an expression
+    code: CodeType | None = None
+    module: str = ""
+    file: str = ""
+    in_forward: bool = False
+    in_library: bool = False
+    caller: tuple[str, int, str] | None = None  # for a library's function, the user's line that led to it
+
+    @property
+    def function(self) -> str:
+        return self.code.co_name if self.code and self.code.co_name != "<module>" else ""
+
+
+Group = tuple[Scope, list[tuple[str, Any]]]
+
+
+def root_groups(ended: Iterable[FrameType], caller: FrameType | None = None) -> list[Group]:
+    """Outer scopes come first: they outlive inner ones, so the names that they give stay the same.
+
+    `ended` are frames that have returned or raised, but are still kept. This thread
+    counts from `caller` outwards.
+    """
+    threads = sorted([*filter(None, [caller]), *other_threads()], key=lambda frame: -_depth(frame))
+    stacks = [_own_part(outermost_first(frame)) for frame in threads]
+    stacks.append(list(ended))
+    frames = [frame for stack in stacks for frame in stack]
+    groups = [*_worker_groups(frames), *_global_groups(frames)]
+    local_groups = [group for stack in stacks for group in _local_groups(stack)]
+    unique = {scope.key: (scope, variables) for scope, variables in reversed(local_groups)}
+    ordered = [unique.pop(scope.key) for scope, _ in local_groups if scope.key in unique]
+    return [*groups, *sorted(ordered, key=lambda group: group[0].in_library), *_ipython_groups()]
+
+
+def library_group(name: LibraryName) -> Group:
+    module, *path = name
+    scope = Scope(".".join(name[:-1]), ".".join(name[:-1]) + ".", module=module, in_library=True)
+    space = module_namespace(sys.modules.get(module))
+    if len(path) == 2:
+        owner = space.get(path[0])
+        space = dict(class_attributes(owner)) if issubclass(type(owner), type) else {}  # type: ignore[arg-type]
+    return scope, [(path[-1], space.get(path[-1]))]
+
+
+def find_variable(scope: Scope, name: str, innermost: FrameType) -> Any:
+    """The value that a variable has now, as seen from a thread whose current frame is `innermost`."""
+    if scope.in_library and scope.module:
+        inner = scope.key.removeprefix(scope.module).split(".")[1:]
+        return library_group((scope.module, *inner, name))[1][0][1]
+    for frame in outermost_first(innermost):
+        if scope.code is frame.f_code:
+            return dict(locals_of(frame)).get(name)
+        if not scope.code and _name_of(frame.f_globals) == scope.module and name in frame.f_globals:
+            return frame.f_globals[name]
+    return module_namespace(sys.modules.get(scope.module)).get(name)
+
+
+def _depth(frame: FrameType) -> int:
+    return sum(is_user_file(outer.f_code.co_filename) for outer in outermost_first(frame))
+
+
+def _own_part(stack: list[FrameType]) -> list[FrameType]:
+    """A forked child's stack begins with its parent's."""
+    starts = [
+        index
+        for index, frame in enumerate(stack)
+        if frame.f_code.co_name == "_bootstrap" and "multiprocessing" in frame.f_code.co_filename
+    ]
+    return stack[starts[-1] + 1 :] if starts else stack
+
+
+def _worker_groups(frames: list[FrameType]) -> Iterator[Group]:
+    for frame in frames:
+        if frame.f_code.co_name == "_worker_loop" and not is_labkit_file(frame.f_code.co_filename):
+            variables = dict(locals_of(frame))
+            for name in _WORKER_VARIABLES:
+                yield Scope("worker", code=frame.f_code), [(name, variables.get(name))]
+
+
+def _global_groups(frames: list[FrameType]) -> Iterator[Group]:
+    # A trial's functions have globals that belong to no module.
+    files = {id(f.f_globals): f.f_code.co_filename for f in frames if is_user_file(f.f_code.co_filename)}
+    spaces = {id(frame.f_globals): frame.f_globals for frame in frames if id(frame.f_globals) in files}
+    for name in modules.user_names():
+        spaces.setdefault(id(space := module_namespace(sys.modules.get(name))), space)
+    shell = ipython_shell()
+    for space in sorted(spaces.values(), key=lambda space: _name_of(space) != "__main__"):
+        module = _name_of(space)
+        hidden = shell.user_ns_hidden if shell and space is shell.user_ns else {}
+        variables = [
+            (name, value)
+            for name, value in list(space.items())
+            if type(name) is str and not name.startswith("__") and hidden.get(name, hidden) is not value
+        ]
+        file = space.get("__file__") or files.get(id(space), "")
+        prefix = "" if module in ("__main__", "__mp_main__") else f"{module}."
+        yield Scope(module, prefix, module=module, file=file if type(file) is str else ""), variables
+
+
+def _local_groups(stack: list[FrameType]) -> Iterator[Group]:
+    in_forward, caller = False, None
+    for frame in stack:
+        code = frame.f_code
+        if is_user_file(code.co_filename):
+            caller = code.co_filename, frame.f_lineno, code.co_name
+        in_forward = in_forward or code.co_name == "_call_impl"
+        if not is_labkit_file(code.co_filename) and not any(part in code.co_filename for part in _CARRIERS):
+            key = f"{_name_of(frame.f_globals)}:{code.co_qualname}"
+            in_library = not is_user_file(code.co_filename)
+            scope = Scope(
+                key,
+                code=code,
+                file=code.co_filename,
+                in_forward=in_forward,
+                in_library=in_library,
+                caller=caller,
+            )
+            yield scope, locals_of(frame)
+
+
+def _ipython_groups() -> Iterator[Group]:
+    variables = [("sys.last_traceback", vars(sys).get("last_traceback"))]
+    if shell := ipython_shell():
+        variables += [(name, shell.user_ns.get(name)) for name in ("Out", "_", "__", "___")]
+    yield Scope("interpreter"), variables
+
+
+def _name_of(space: dict[str, Any]) -> str:
+    name = space.get("__name__")
+    return name if type(name) is str else "__main__"

@@ -1,0 +1,231 @@
+"""The observer changes nothing in the job."""
+
+import gc
+import multiprocessing
+import random
+import subprocess
+import sys
+import threading
+import time
+import weakref
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from support import MB
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import labkit
+from labkit.probe.census.taker import CensusTaker
+from labkit.probe.gate import gate
+
+
+def _train(use_checkpoint):
+    for seed in (torch.manual_seed, np.random.seed, random.seed):
+        seed(0)
+    model = nn.Sequential(nn.Linear(64, 256), nn.BatchNorm1d(256), nn.Dropout(), nn.Linear(256, 1))
+    optimizer = torch.optim.Adam(model.parameters())
+    losses, kept = [], []
+
+    def forward(inputs):
+        return checkpoint(model, inputs, use_reentrant=False) if use_checkpoint else model(inputs)
+
+    for _ in range(120):
+        inputs = torch.randn(512, 64)
+        kept.append((forward(inputs), torch.ones(200_000)))  # a leak, so that labkit looks closely
+        loss = forward(inputs).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        time.sleep(0.015)
+    state = {name: value.tolist() for name, value in model.state_dict().items()}
+    return losses, state, torch.get_rng_state().tolist(), np.random.rand(), random.getstate()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("use_checkpoint", [False, True])
+def test_losses_buffers_and_random_state_are_bit_identical(use_checkpoint):
+    plain = _train(use_checkpoint)
+    tracer = sys.gettrace()
+    with labkit.monitor() as run:
+        watched = _train(use_checkpoint)
+    assert watched == plain
+    assert "kept" in [finding.holder for finding in run.report.findings]
+    assert sys.gettrace() is tracer and gc.isenabled()
+
+
+@pytest.mark.slow
+def test_no_object_is_kept_alive_even_until_the_next_collection():
+    def loop():
+        kept = []
+        for _ in range(150):
+            passing = torch.ones(2, requires_grad=True) * 2
+            reference = weakref.ref(passing)
+            kept.append(torch.ones(200_000))
+            time.sleep(0.015)
+            del passing
+            while gate.is_shut:  # a census that is under way has it for that long
+                time.sleep(0.001)
+            assert reference() is None
+        return weakref.ref(kept[0])
+
+    gc.disable()
+    try:
+        with labkit.monitor() as run:
+            assert loop()() is None
+    finally:
+        gc.enable()
+    assert len(run.trace.censuses) >= 3
+
+
+def test_no_user_code_runs():
+    calls = []
+
+    def spy(name):
+        def method(*_args, **_kwargs):
+            calls.append(name)
+            raise AssertionError(name)
+
+        return method
+
+    names = "__repr__ __getattr__ __getattribute__ __len__ __iter__ __getitem__ __eq__ __bool__ __sizeof__"
+    traps = {name: spy(name) for name in [*names.split(), "items", "values", "keys"]}
+    traps |= {
+        name: property(spy(name)) for name in ("__class__", "shape", "grad", "grad_fn", "nbytes", "base")
+    }
+    meta = type(
+        "Meta", (type,), {name: spy(name) for name in ("__getattr__", "__eq__", "__hash__", "__repr__")}
+    )
+    plain, listed, mapped = (meta("Spy", (base,), traps)() for base in (object, list, dict))
+    object.__setattr__(plain, "inside", torch.ones(MB))
+    list.append(listed, torch.ones(MB))
+    dict.__setitem__(mapped, "key", torch.ones(MB))
+    array = np.ones(MB).view(type("Array", (np.ndarray,), traps))  # noqa: F841
+    subclass = type("Tensor", (torch.Tensor,), traps | {"__torch_function__": classmethod(spy("function"))})
+    tensor = torch.Tensor._make_subclass(subclass, torch.ones(MB))  # noqa: F841
+    calls.clear()
+    found = {holder.name for holder in labkit.holders()}
+    assert calls == []
+    assert found >= {"plain.inside", "listed", 'mapped["key"]', "array", "tensor"}
+
+
+def _copied_by_a_census(results):
+    def census():
+        thread = threading.Thread(target=CensusTaker().take)
+        thread.start()
+        thread.join()
+
+    before = psutil.Process().memory_full_info().uss
+    census()
+    results.put(psutil.Process().memory_full_info().uss - before)
+
+
+@pytest.mark.slow
+def test_looking_at_a_big_list_does_not_copy_it(monkeypatch):
+    def copied():
+        context = multiprocessing.get_context("fork")
+        results = context.SimpleQueue()
+        child = context.Process(target=_copied_by_a_census, args=(results,))
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+        return results.get()
+
+    without = copied()
+    monkeypatch.setattr(sys.modules["__main__"], "paths", [f"{i:0100}" for i in range(MB)], raising=False)
+    assert copied() - without < 15 * MB  # of 160
+
+
+CHAIN = """
+import time, torch
+weight = torch.ones(1, requires_grad=True)
+total = 0
+for step in range(500_000):
+    total = total + weight
+    if step % 2000 == 0:
+        time.sleep(0.02)
+del total
+print("freed")
+"""
+
+
+@pytest.mark.slow
+def test_chain_of_half_a_million_nodes_is_diagnosed_and_freed(tmp_path):
+    (tmp_path / "train.py").write_text(CHAIN)
+    command = [sys.executable, "-m", "labkit", "run", "train.py"]
+    job = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert (job.returncode, job.stdout) == (0, "freed\n")
+    assert "`total` keeps autograd graphs" in job.stderr
+
+
+def test_fault_in_a_census_is_reported_and_the_job_goes_on(monkeypatch):
+    monkeypatch.setattr(CensusTaker, "take", lambda *_: 1 / 0)
+    with labkit.monitor() as run:
+        result = 6 * 7
+    assert (result, run.outcome) == (42, "finished")
+    assert "ZeroDivisionError: division by zero, at labkit/probe/questions.py:" in run.report.notes[0]
+
+
+ERRANDS_UNDER_TRACING = """
+import sys, threading, time
+from labkit.probe.gate import gate
+
+def look():
+    for _ in range(50):
+        with gate.shut(1):
+            gate.on_main_thread(lambda frame: sys.settrace(lambda *_: None))
+
+thread = threading.Thread(target=look)
+thread.start()
+while thread.is_alive():
+    pass
+"""
+
+
+def test_stopping_a_job_that_is_being_traced_does_not_hang_it():
+    assert subprocess.run([sys.executable, "-c", ERRANDS_UNDER_TRACING], timeout=60).returncode == 0
+
+
+def test_census_does_not_carry_garbage_into_an_older_generation():
+    class Loop:
+        def __init__(self):
+            self.me = self
+
+    taker = CensusTaker()
+    taker._surveys_left = 1  # as when growth is unexplained
+    gc.collect()
+    garbage = weakref.ref(Loop())
+    taker.take()
+    gc.collect(0)
+    assert garbage() is None
+
+
+UNREADY_TYPE = """
+import torch, labkit
+
+positions = (lambda: 0).__code__.co_positions()  # Python 3.11 readies its type only on first use
+kept = [positions, torch.ones(1_000_000)]
+print(*(holder.name for holder in labkit.holders()))
+"""
+
+
+def test_object_of_a_type_without_bases_does_not_spoil_the_census():
+    job = subprocess.run([sys.executable, "-c", UNREADY_TYPE], capture_output=True, text=True, timeout=120)
+    assert job.stdout.startswith("kept"), job.stderr
+
+
+@pytest.mark.slow
+def test_census_in_the_middle_of_a_compilation_adds_no_guard():
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    shapes = ShapeEnv()
+    fake = FakeTensorMode(shape_env=shapes).from_tensor(torch.ones(1000, 3000), static_shapes=False)
+    traced = torch._to_functional_tensor(fake)  # a plain Tensor, whose size is a symbol
+    assert type(traced) is torch.Tensor and type(traced.numel()) is torch.SymInt
+    guards = list(shapes.guards)
+    assert "traced" not in [holder.name for holder in labkit.holders()]
+    assert shapes.guards == guards
