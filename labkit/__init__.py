@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from labkit.model import display as _display
+from labkit.model.errors import require_unix as _require_unix
+
 if TYPE_CHECKING:
     from labkit.api.explore import explore as explore
     from labkit.api.holders import holders as holders
@@ -46,12 +49,17 @@ _HOMES = {
     "Report": "model.report",
     "Trace": "model.trace",
 }
+_NEED_UNIX = ("compare", "explore", "holders", "leftovers", "load_ipython_extension", "monitor", "trial")
 __all__ = list(_HOMES)
+
+_display.presenter = lambda: import_module("labkit.api.presenter")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'labkit' has no attribute {name!r}")
+    if name in _NEED_UNIX:
+        _require_unix()
     return getattr(import_module(f"labkit.{_HOMES[name]}"), name)
 
 

@@ -1,17 +1,20 @@
 """Keep a leak out of your own test suite."""
 
-import concurrent.futures
 import dataclasses
+import functools
 import inspect
+import json
 import time
 from collections.abc import Callable
 
 from labkit.diagnosis.diagnose import memory_findings
+from labkit.model.codec import decode
 from labkit.model.errors import LabkitError
 from labkit.model.holdings import Census
 from labkit.model.trace import STEP_UNITS, Sample, Trace
+from labkit.probe.census.looks import Looks
 from labkit.probe.census.roots import Scope
-from labkit.probe.census.taker import CensusTaker
+from labkit.probe.throwaway import with_retries
 
 __all__ = ["assert_no_leak"]
 
@@ -56,22 +59,18 @@ def assert_no_leak(
 
 
 def _watch(step: Callable[[], object], steps: int, lightest: int) -> tuple[Census, ...]:
-    taker, started = CensusTaker(lightest), time.monotonic()
-    looks = {round(steps * look / _LOOKS) for look in range(_LOOKS + 1)}
+    looks, started = Looks(lightest), time.monotonic()
+    due = {round(steps * look / _LOOKS) for look in range(_LOOKS + 1)}
     roots = [(Scope("given"), [("step", step)])]  # no variable of the caller's need lead to it
     censuses = []
-    try:
-        # A census reads the frames of the other threads.
-        with concurrent.futures.ThreadPoolExecutor(1) as observer:
-            for done in range(steps + 1):
-                if done:
-                    step()
-                if done in looks:
-                    census, _ = observer.submit(taker.take, (), done == steps, roots).result()
-                    counts = tuple(done if unit == "step" else 0 for unit in STEP_UNITS)
-                    censuses.append(
-                        dataclasses.replace(census, counts=counts, seconds=time.monotonic() - started)
-                    )
-    finally:
-        taker.close()
+    for done in range(steps + 1):
+        if done:
+            step()
+        if done in due:
+            look = with_retries(
+                functools.partial(looks.take, is_last=done == steps, more=roots, at_any_moment=True)
+            )
+            census = decode(Census, json.loads(look.census or ""))
+            counts = tuple(done if unit == "step" else 0 for unit in STEP_UNITS)
+            censuses.append(dataclasses.replace(census, counts=counts, seconds=time.monotonic() - started))
     return tuple(censuses)

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from labkit.api.reports import summary_of
 from labkit.api.run import Run
-from labkit.api.trial import HANG_AFTER, TIME_LIMIT, trial_settings
+from labkit.api.trial import HANG_AFTER, TIME_LIMIT, run_call, trial_settings
 from labkit.model.errors import LabkitError
-from labkit.recording.recorder import Settings
-from labkit.recording.shipping import pack_call
-from labkit.recording.trial_process import TrialProcess
+from labkit.recording.settings import Settings
+from labkit.recording.targets.shipping import pack_call
 from labkit.views.notebook import check_view, in_notebook
 from labkit.views.panel import STAND_IN, Knob, Panel
 
@@ -40,18 +40,19 @@ class Explorer:
     def _run(self, values: dict[str, Any]) -> None:
         assert self._panel
         label = ", ".join(f"{name}={value}" for name, value in values.items())
-        earlier = [run.trace for run in self.runs[-_EARLIER_RUNS:]]
+        shown = self.runs[-_EARLIER_RUNS:]
         try:
             self._panel.begin()
             call = pack_call(functools.partial(self._function, **values), ())
-            process = TrialProcess(call, dataclasses.replace(self._settings, label=label))
-            try:
-                while process.advance(0.05) and not self._stopping.is_set():
-                    self._panel.update([*earlier, process.trace()])
-            finally:
-                process.close()
-            self.runs.append(Run(process.trace(), process.value))
-            self._panel.finish([*earlier, process.trace()])
+            run_call(
+                call,
+                dataclasses.replace(self._settings, label=label),
+                self._panel,
+                shown,
+                self._stopping.is_set,
+            )
+            self.runs.append(shown[-1])
+            self._panel.finish([run.trace for run in shown], summary_of([shown[-1].trace]))
         except Exception as error:  # a thread's traceback would land in some other cell
             self._panel.fail(error)
         finally:

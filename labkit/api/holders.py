@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from labkit.model.holdings import Holder
 from labkit.probe.census.holders import find_holders
-from labkit.probe.stacks import clear_frames
+from labkit.probe.tracebacks import clear_frames
 from labkit.views.document import to_text
 from labkit.views.holders import describe_holders
 from labkit.views.notebook import show_blocks

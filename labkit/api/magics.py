@@ -7,7 +7,7 @@ from typing import Any
 
 from labkit.api.monitor import monitor
 
-_USAGE = "%%monitor [NAME] [--save FILE] [--label TEXT] [--hang-after SECONDS] [--view auto|time|progress]"
+_USAGE = "%%monitor [NAME] [--save FILE] [--label TEXT] [--hang-after SECONDS] [--view VIEW] [--no-keep]"
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -37,6 +37,7 @@ def _parse(line: str) -> dict[str, Any]:
     parser.add_argument("--label", default="")
     parser.add_argument("--hang-after", type=float, default=60.0)
     parser.add_argument("--view", default="auto")
+    parser.add_argument("--no-keep", dest="keep", action="store_false")
     try:
         options, unknown = parser.parse_known_args(shlex.split(line, comments=True))
         if unknown or not (options.name or "run").isidentifier():

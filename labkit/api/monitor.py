@@ -4,20 +4,26 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from labkit.api.reports import summary_of
 from labkit.api.run import Run
 from labkit.api.sidecar_client import SidecarClient, faults_as_warnings
+from labkit.api.sidecar_messages import StartMonitor
 from labkit.model.runfile import PathLike, check_writable
 from labkit.model.trace import Trace
 from labkit.model.units import check_hang_after
-from labkit.probe.channel import Message
-from labkit.probe.stacks import describe_ending
-from labkit.recording.recorder import Settings
+from labkit.probe.tracebacks import describe_ending
+from labkit.recording.settings import Settings
 from labkit.views.notebook import LiveView, check_view
 
 
 @contextlib.contextmanager
 def monitor(
-    save: PathLike | None = None, *, label: str = "", hang_after: float = 60.0, view: str = "auto"
+    save: PathLike | None = None,
+    *,
+    label: str = "",
+    hang_after: float = 60.0,
+    view: str = "auto",
+    keep: bool = True,
 ) -> Iterator[Run]:
     """Record and diagnose this process and its workers while the block runs. It stops nothing.
 
@@ -26,8 +32,9 @@ def monitor(
     Args:
         save: A file that is kept up to date while the block runs, so that it survives a kill.
         label, hang_after, view: As for `trial`.
+        keep: Whether the run is also kept in your state folder, where `labkit.load()` finds it.
     """
-    monitoring = Monitoring(save, label, hang_after, view)
+    monitoring = Monitoring(save, label, hang_after, view, keep)
     try:
         monitoring.start()
         yield monitoring.run
@@ -40,17 +47,24 @@ def monitor(
 class Monitoring:
     """`monitor`, for callers that cannot use a `with` block."""
 
-    def __init__(self, save: PathLike | None, label: str, hang_after: float, view: str) -> None:
+    def __init__(
+        self, save: PathLike | None, label: str, hang_after: float, view: str, keep: bool = True
+    ) -> None:
         check_view(view)
         check_hang_after(hang_after)
         if save is not None:
             check_writable(save)
         self.run = Run(Trace(label=str(label)))
-        self._save, self._view = save, view
-        self._settings = Settings(label=str(label), hang_after=hang_after)
-        self._live = LiveView(self.run.trace, view, "all")
+        self._view = view
+        self._live = LiveView(str(label), view)
         self._sidecar = SidecarClient(self._live)
-        self._pid = os.getpid()
+        self._request = StartMonitor(
+            os.getpid(),
+            Settings(label=str(label), hang_after=hang_after),
+            None if save is None else os.path.abspath(save),
+            bool(keep),
+            view if self._live.is_live else None,
+        )
 
     @property
     def latest(self) -> dict[str, float]:
@@ -58,15 +72,13 @@ class Monitoring:
         return self._sidecar.latest
 
     def start(self) -> None:
-        self._sidecar.start(self._settings, self._save, self._view)
+        self._sidecar.start(self._request)
 
     def stop(self, error: BaseException | None = None) -> None:
-        if os.getpid() != self._pid:
+        if os.getpid() != self._request.pid:
             return  # a fork must not end its parent's recording
-        ending: Message = describe_ending(error)
-        if error:
-            self._sidecar.keep_for_last_look(error)
-        self.run.trace = self._sidecar.stop(ending) or Trace(self._settings.label, ending["outcome"])
+        trace = self._sidecar.stop(error)
+        self.run.trace = trace or Trace(self.run.trace.label, describe_ending(error).outcome)
         with faults_as_warnings("show the run"):
-            self._live.finish([self.run.trace])
+            self._live.finish([self.run.trace], summary_of([self.run.trace]))
         self.run._mark_drawn(self._view)

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from labkit.api.reports import summary_of
 from labkit.diagnosis.diagnose import diagnose
+from labkit.model import kept_runs
 from labkit.model.report import Report
 from labkit.model.runfile import PathLike, load_trace, save_report, save_trace, write_atomically
 from labkit.model.trace import Outcome, Trace
 from labkit.probe.source import ipython_shell
 from labkit.views.document import to_text
-from labkit.views.notebook import show
+from labkit.views.notebook import show_runs
 from labkit.views.page import report_page
-from labkit.views.summary import summarize
 
 if TYPE_CHECKING:
     import pandas
@@ -32,10 +33,10 @@ class _Displayable:
     def _ipython_display_(self) -> None:
         drawn_in, self._drawn_in_cell = self._drawn_in_cell, None
         if drawn_in is None or drawn_in != _cell_number():
-            show(self._traces(), self._view)
+            show_runs(self._traces(), summary_of(self._traces()), self._view)
 
     def __str__(self) -> str:
-        return to_text(summarize(self._traces()))
+        return to_text(summary_of(self._traces()))
 
 
 class Run(_Displayable):
@@ -105,9 +106,9 @@ class Comparison(_Displayable, Mapping[str, Run]):
         return f"<Comparison of {', '.join(map(repr, self._runs))}>"
 
 
-def load(path: PathLike) -> Run:
-    """Open a saved run. No code in the file is executed."""
-    return Run(load_trace(path))
+def load(path: PathLike | None = None) -> Run:
+    """Open a saved run, by default the latest that was kept. No code in the file is executed."""
+    return Run(load_trace(kept_runs.latest() if path is None else path))
 
 
 def _cell_number() -> int | None:

@@ -1,26 +1,27 @@
 """Start the process that records for `monitor`, and talk to it."""
 
-import _thread
 import base64
 import contextlib
-import os
 import queue
+import threading
 import warnings
 from collections.abc import Iterator
 
-from labkit.model.codec import decode, encode
+from labkit.api.sidecar_messages import Figures, Picture, Recorded, StartMonitor
 from labkit.model.errors import LabkitWarning
-from labkit.model.runfile import PathLike
 from labkit.model.trace import Trace
 from labkit.probe.census.gauges import release_free_pages
-from labkit.probe.channel import Message
-from labkit.probe.probe import Probe
-from labkit.probe.stacks import frames_of
+from labkit.probe.invitation import update_invitation
+from labkit.probe.probe import Probe, Role
+from labkit.probe.process import process
+from labkit.probe.threads import start_hidden_thread
+from labkit.probe.tracebacks import describe_ending, frames_of
 from labkit.recording.helpers import start_helper
-from labkit.recording.recorder import Settings
+from labkit.recording.targets.block import BlockEnded, Listening
 from labkit.views.notebook import LiveView
 
 _PATIENCE_SECONDS = 120
+_GONE = "its recorder process has ended or does not answer"
 
 
 class SidecarClient:
@@ -28,61 +29,53 @@ class SidecarClient:
 
     def __init__(self, live: LiveView) -> None:
         self._live = live
-        self._replies: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._traces: queue.SimpleQueue[Trace | None] = queue.SimpleQueue()
+        self._has_figures = threading.Event()
         self._cleanup = contextlib.ExitStack()
-        self._is_recording = False
+        self._probe: Probe | None = None
         self.latest: dict[str, float] = {}
 
-    def start(self, settings: Settings, save: PathLike | None, view: str) -> None:
+    def start(self, request: StartMonitor) -> None:
         with faults_as_warnings("start recording"):
-            process, self._channel = start_helper("labkit.api.sidecar")
-            for step in (process.wait, process.kill, self._channel.hang_up):
+            _, self._channel = start_helper("labkit.api.sidecar", detached=True)
+            for step in (update_invitation, process.tidy, self._channel.hang_up):
                 self._cleanup.callback(step)
-            _thread.start_new_thread(self._listen, ())
-            request = {
-                "pid": os.getpid(),
-                "settings": encode(settings),
-                "save": None if save is None else os.path.abspath(save),
-                "view": view if self._live.is_live else None,
-            }
-            self._probe = Probe(self._ask(request)["address"])
-            self._cleanup.callback(self._probe.close)
+            self._channel.send(request)
+            if not self._channel.poll(_PATIENCE_SECONDS):
+                raise EOFError
+            address = self._channel.receive(Listening).address
+            start_hidden_thread(self._listen)
             release_free_pages()
-            self._ask({"start": True})
-            self._is_recording = True
+            self._probe = process.connect(address, Role(is_whole_process=False, is_root=True))
+            update_invitation()
+            self._probe.await_first_sample()
+            self._has_figures.wait(_PATIENCE_SECONDS)
 
-    def keep_for_last_look(self, error: BaseException) -> None:
-        if self._is_recording:
-            self._probe.keep_for_last_look(frames_of(error))
-
-    def stop(self, ending: Message) -> Trace | None:
+    def stop(self, error: BaseException | None) -> Trace | None:
         with self._cleanup, faults_as_warnings("finish recording"):
-            if self._is_recording:
-                return decode(Trace, self._ask(ending)["trace"])
+            if self._probe:
+                self._probe.end(describe_ending(error), frames_of(error))
+                self._channel.send(BlockEnded())
+                if (trace := self._traces.get(timeout=_PATIENCE_SECONDS)) is None:
+                    raise EOFError
+                return trace
         return None
 
-    def _ask(self, message: Message) -> Message:
-        with contextlib.suppress(EOFError, queue.Empty):
-            self._channel.send(message)
-            if reply := self._replies.get(timeout=_PATIENCE_SECONDS):
-                return reply
-        raise RuntimeError("its recorder process has ended or does not answer")
-
     def _listen(self) -> None:
-        try:
+        with contextlib.suppress(Exception):  # a hidden thread's traceback would land in the job's output
             while True:
-                message = self._channel.receive()
-                if "png" in message:
-                    self._live.set_frame(base64.b64decode(message["png"]), message["status"])
-                elif "latest" in message:
-                    self.latest = message["latest"]
-                else:
-                    self._replies.put(message)
-        except EOFError:
-            self._channel.close()
-        finally:
-            self.latest = {}
-            self._replies.put(None)
+                message: object = self._channel.receive(Figures, Picture, Recorded)
+                if isinstance(message, Picture):
+                    self._live.set_frame(base64.b64decode(message.png), message.caption)
+                elif isinstance(message, Figures):
+                    self.latest = dict(zip(message.names, message.values, strict=True))
+                    self._has_figures.set()
+                elif isinstance(message, Recorded):
+                    self._traces.put(message.trace)
+        self._channel.close()
+        self.latest = {}
+        self._has_figures.set()
+        self._traces.put(None)
 
 
 @contextlib.contextmanager
@@ -90,4 +83,6 @@ def faults_as_warnings(task: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        warnings.warn(f"labkit could not {task}: {error}", LabkitWarning, stacklevel=3)
+        reason = _GONE if isinstance(error, EOFError | queue.Empty) else error
+        with contextlib.suppress(LabkitWarning):  # the job may have made warnings errors
+            warnings.warn(f"labkit could not {task}: {reason}", LabkitWarning, stacklevel=3)

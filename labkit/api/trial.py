@@ -3,23 +3,25 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
+from labkit.api.reports import LiveDiagnosis, summary_of
 from labkit.api.run import Comparison, Run
+from labkit.api.sessions import new_session
 from labkit.model.errors import LabkitError
 from labkit.model.trace import Trace
 from labkit.model.units import check_hang_after, check_seconds, parse_size
-from labkit.recording.recorder import Settings
-from labkit.recording.shipping import pack_call
-from labkit.recording.trial_process import TrialProcess
+from labkit.recording.settings import Settings
+from labkit.recording.targets.shipping import pack_call
+from labkit.recording.targets.trial import ForkedCall
 from labkit.system.limits import memory_limit
 from labkit.views.notebook import LiveView, check_view
+from labkit.views.panel import Panel
 from labkit.views.summary import Detail
 
 HANG_AFTER = 30.0
 TIME_LIMIT = 600.0
 _DEFAULT_SHARE_OF_FREE_MEMORY = 0.8
 
-# By label, the recordings that a lesson shows where this machine cannot run its trials.
-stand_ins: dict[str, Trace] = {}
+Runner = Callable[[bytes, Settings, LiveView, list[Run]], None]
 
 
 def trial(
@@ -107,26 +109,42 @@ def run_all(
     entries: Mapping[str, bytes | Run], settings: Settings, view: str, detail: Detail = "count"
 ) -> dict[str, Run]:
     check_view(view)
-    runs: dict[str, Run] = {}
-    traces: list[Trace] = []
-    live = LiveView(Trace(label=next(iter(entries))), view, detail)
+    runs: list[Run] = []
+    live = LiveView(next(iter(entries)), view, names_findings=detail != "nothing")
     try:
         for label, entry in entries.items():
-            if not isinstance(entry, Run) and label in stand_ins:
-                entry = Run(stand_ins[label])
             if isinstance(entry, Run):
-                traces.append(dataclasses.replace(entry.trace, label=label))
-                runs[label] = Run(traces[-1], entry.value)
-                continue
-            process = TrialProcess(entry, dataclasses.replace(settings, label=label))
-            try:
-                while process.advance(0.05):
-                    if live.is_due():
-                        live.update([*traces, process.trace()])
-            finally:
-                process.close()
-                traces.append(process.trace())
-            runs[label] = Run(traces[-1], process.value)
+                runs.append(Run(dataclasses.replace(entry.trace, label=label), entry.value))
+            else:
+                runner(entry, dataclasses.replace(settings, label=label), live, runs)
     finally:
-        live.finish(traces or [Trace(outcome="interrupted")])
-    return runs
+        traces = [run.trace for run in runs] or [Trace(outcome="interrupted")]
+        live.finish(traces, summary_of(traces, detail))
+    return dict(zip(entries, runs, strict=True))
+
+
+def run_call(
+    call: bytes,
+    settings: Settings,
+    display: LiveView | Panel,
+    runs: list[Run],
+    until: Callable[[], bool] = lambda: False,
+) -> None:
+    """Run a pickled call, drawn beside `runs`. Its run is added to them, also if it is interrupted."""
+    target, diagnosis = ForkedCall(call), LiveDiagnosis()
+    session = new_session(target, settings)
+
+    def show() -> None:
+        if display.is_due():
+            trace = session.trace()
+            display.update([*(run.trace for run in runs), trace], diagnosis.of(trace))
+
+    try:
+        with session:
+            session.follow(show, until)
+    finally:
+        runs.append(Run(session.trace(), target.value))
+
+
+# What `trial` and `compare` run a call with. A lesson that shows recordings wraps it.
+runner: Runner = run_call

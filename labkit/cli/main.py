@@ -1,15 +1,17 @@
 """Choose the subcommand, and turn errors into one line and an exit code."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from labkit.model.errors import LabkitError
+from labkit.api import verbose
+from labkit.model.errors import LabkitError, require_unix
 
 _COMMANDS = {
-    "run": "run a script as python would, and diagnose it",
+    "run": "run a script or a command, and diagnose it",
     "watch": "look at a job that is already running",
     "report": "show saved runs again",
     "pack": "pack JSON files into a store that need not fit in memory",
@@ -17,6 +19,7 @@ _COMMANDS = {
     "lab": "copy the lessons to a folder and open JupyterLab",
     "check": "say what this machine can reproduce and measure",
 }
+_NEED_UNIX = ("run", "watch", "leftovers")
 _BAD_REQUEST = 2
 
 
@@ -31,17 +34,25 @@ def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     for name, summary in _COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, allow_abbrev=False)
         if name in arguments[:1]:  # only this one's imports are paid for
+            if name in _NEED_UNIX:
+                require_unix()
             command = import_module(f"labkit.cli.{name}")
             subparser.description = command.__doc__
             subparser.set_defaults(execute=command.execute)
+            subparser.add_argument("-v", "--verbose", action="store_true", help="log what labkit does")
             command.add_arguments(subparser)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments[:1] in (["-v"], ["--verbose"]):
+        arguments[:2] = arguments[1::-1]
     try:
         options = build_parser(arguments).parse_args(arguments or ["--help"])
+        if options.verbose:
+            os.environ[verbose.VARIABLE] = "1"  # for the probes too
+        verbose.log_if_asked()
         return int(options.execute(options))
     except KeyboardInterrupt:
         return 130

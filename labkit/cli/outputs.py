@@ -9,7 +9,7 @@ from labkit.model.errors import LabkitError
 from labkit.model.runfile import PathLike, check_writable, is_stream
 from labkit.model.trace import Trace
 from labkit.recording.autosave import Autosave
-from labkit.recording.recorder import Recorder
+from labkit.recording.session import Session
 
 _WRITERS: dict[str, Callable[[Trace, PathLike], None]] = {
     "save": lambda trace, path: Run(trace).save(path),
@@ -40,5 +40,11 @@ def check_outputs(options: argparse.Namespace, inputs: Sequence[str] = ()) -> No
             taken.add(os.path.realpath(path))
 
 
-def autosaves(options: argparse.Namespace, recorder: Recorder) -> list[Autosave]:
-    return [Autosave(recorder, getattr(options, flag), write) for flag, write in _WRITERS.items()]
+def autosaves(options: argparse.Namespace, session: Session) -> list[Autosave]:
+    return [
+        Autosave(session, path, write) for flag, write in _WRITERS.items() if (path := getattr(options, flag))
+    ]
+
+
+def writes_to_a_stream(options: argparse.Namespace) -> bool:
+    return any(is_stream(path) for flag in _WRITERS if (path := getattr(options, flag)))

@@ -6,6 +6,7 @@ import sys
 from labkit.cli.outputs import add_report_arguments, check_outputs
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.nodes import are_nodes_of_one_job, diagnose_nodes, named_by_ranks
+from labkit.model import kept_runs
 from labkit.model.errors import LabkitError
 from labkit.model.report import Report
 from labkit.model.runfile import load_saved, save_report, write_atomically
@@ -13,19 +14,22 @@ from labkit.model.trace import Trace
 from labkit.views.document import Block, Paragraph, to_text
 from labkit.views.findings import describe_report
 from labkit.views.page import report_page
-from labkit.views.summary import summarize
+from labkit.views.summary import compare_runs, summarize
 
 _UNFINISHED = "This file has no ending: the job is still running, or labkit was killed along with it."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE")
+    parser.add_argument("files", nargs="*", metavar="FILE", help="by default, the latest run")
     add_report_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
-    check_outputs(options, options.files)
-    saved = [load_saved(path) for path in options.files]
+    files = options.files or [str(kept_runs.latest())]
+    check_outputs(options, files)
+    saved = [load_saved(path) for path in files]
+    if not options.files:
+        print(f"The latest run is {files[0]}", file=sys.stderr)
     traces = [item for item in saved if isinstance(item, Trace)]
     if len(traces) == len(saved) and are_nodes_of_one_job(traces):
         traces.sort(key=lambda trace: trace.ranks)
@@ -36,10 +40,10 @@ def execute(options: argparse.Namespace) -> int:
         return 0
     if len(saved) > 1 and (options.json or options.html):
         raise LabkitError("--json and --html take one run at a time, or the runs of one job's nodes.")
-    sections: list[list[Block]] = [summarize(traces)[:1]] if len(traces) > 1 else []
+    sections: list[list[Block]] = [compare_runs(traces)[:1]] if len(traces) > 1 else []
     for item in saved:
         own, report = ([item], diagnose(item)) if isinstance(item, Trace) else ([], item)
-        blocks = summarize(own) if own else describe_report(report)
+        blocks = summarize(own[0], report) if own else describe_report(report)
         sections.append([*blocks, Paragraph(_UNFINISHED)] if report.outcome == "running" else blocks)
         _write(options, report, own)
     print("\n\n".join(to_text(blocks, sys.stdout) for blocks in sections))

@@ -1,25 +1,36 @@
-"""Run a script as python would, and say on standard error why it grows or hangs."""
+"""Run a script or a command as you would without labkit, and say why it grows or hangs."""
 
 import argparse
 import contextlib
+import dataclasses
 import os
+import signal
+import sys
+from typing import Any
 
-from labkit.cli.outputs import add_output_arguments, autosaves, check_outputs
+from labkit.api.reports import LiveDiagnosis
+from labkit.api.sessions import keeping, new_session
+from labkit.cli.commands import Launch, other_python, plan_launch
+from labkit.cli.outputs import add_output_arguments, autosaves, check_outputs, writes_to_a_stream
 from labkit.diagnosis.diagnose import diagnose
-from labkit.model.errors import LabkitError
+from labkit.model.trace import Trace
 from labkit.model.units import check_seconds, parse_size
-from labkit.recording.recorder import Recorder, Settings
-from labkit.recording.script_process import ScriptProcess
+from labkit.probe.source import origin_of
+from labkit.recording.settings import Settings
+from labkit.recording.targets.command import Command, inherited_descriptors, leave_to_job
+from labkit.recording.targets.signals import SignalRelay
 from labkit.views.document import Paragraph
 from labkit.views.news import News, say
 from labkit.views.summary import summarize
 
-_HAS_FINDINGS = 3
+_NOT_PASSED = 3
+_BUDGET_INTERVAL = 0.03
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "labkit run [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]"
+    parser.usage = "labkit run [OPTIONS] (SCRIPT | -m MODULE | COMMAND) [ARGS...]"
     add_output_arguments(parser)
+    parser.add_argument("--no-keep", action="store_true", help="do not keep the run in your state folder")
     parser.add_argument(
         "--hang-after",
         type=float,
@@ -34,53 +45,76 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-memory", metavar="SIZE", help="end the job when its processes pass SIZE, such as 8GB"
     )
     parser.add_argument(
-        "--strict", action="store_true", help=f"exit with {_HAS_FINDINGS} if there is a finding"
+        "--strict",
+        action="store_true",
+        help=f"exit with {_NOT_PASSED} if there is a finding, or if the job could not be measured",
     )
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
+    python: dict[str, Any] = {"dest": "python_options", "default": [], "help": argparse.SUPPRESS}
+    for letter in "bBcdEiIOPqsSu":
+        parser.add_argument(f"-{letter}", action="append_const", const=f"-{letter}", **python)
+    for letter in "WX":
+        parser.add_argument(f"-{letter}", action="append", type=f"-{letter}".__add__, **python)
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
 def execute(options: argparse.Namespace) -> int:
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    _check_command(command, options.is_module)
+    words = options.command[1:] if options.command[:1] == ["--"] else options.command
+    launch = plan_launch(words, options.python_options + ["-m"] * options.is_module)
     check_seconds("--hang-after", options.hang_after)
-    check_outputs(options, command[:1])
+    check_outputs(options, [word for word in words if word == words[0] or word.endswith(".sh")])
     budget = None if options.max_memory is None else parse_size(options.max_memory)
-    settings = Settings(
-        label=os.path.basename(command[0].rstrip("/")),
-        max_memory=budget,
-        max_device_memory=budget,
-        hang_after=options.hang_after,
-        stop_on_hang=options.stop_on_hang,
-    )
-    with (
-        contextlib.closing(Recorder(settings)) as recorder,
-        ScriptProcess(["-m", *command] if options.is_module else command, recorder) as job,
-    ):
-        files, news = autosaves(options, recorder), News()
-        while job.advance(0.25):
-            with recorder.faults_as_notes("report"):
-                news.tell(recorder.trace())
-            for file in files:
-                file.save_if_due()
+    settings = Settings(launch.label, budget, budget, options.hang_after, options.stop_on_hang)
+    if budget:
+        settings = dataclasses.replace(settings, interval=_BUDGET_INTERVAL)
+    # With an active environment it may be the reason for a failure; otherwise it can wait for the end.
+    is_activated = bool({"VIRTUAL_ENV", "CONDA_PREFIX"} & set(os.environ))
+    if is_activated:
+        _name_interpreter(launch)
+    with contextlib.closing(SignalRelay(launch.arguments[1:])) as signals:
+        job = Command(launch.arguments, launch.variables, signals)
+        has_passed = _report(_record(job, settings, options))
+    if not is_activated:
+        _name_interpreter(launch)
+    if job.exit_code == 128 + signal.SIGINT:
+        signals.die_if_interrupted()
+    return job.exit_code or (_NOT_PASSED if options.strict and not has_passed else 0)
+
+
+def _record(job: Command, settings: Settings, options: argparse.Namespace) -> Trace:
+    given = [] if writes_to_a_stream(options) else inherited_descriptors()
+    session = new_session(job, settings)
+    files = [*([] if options.no_keep else [keeping(session)]), *autosaves(options, session)]
+    diagnosis, news = LiveDiagnosis(), News()
+
+    def show() -> None:
+        if diagnosis.is_due():
+            trace = session.trace()
+            news.tell(trace, diagnosis.of(trace))
         for file in files:
-            file.save(job.trace())
-        try:
-            say(summarize([job.trace()]))
-        except Exception as error:  # it must not cost the job its exit code
-            say([Paragraph(f"labkit failed to report ({type(error).__name__}: {error}).")])
-    return job.exit_code or (_HAS_FINDINGS if options.strict and diagnose(job.trace()).findings else 0)
+            file.save_if_due()
+
+    with session:
+        with session.notes.of_faults("close its copies of the job's files"):
+            leave_to_job(given)
+        session.follow(show)
+    for file in files:
+        file.save()
+    return session.trace()
 
 
-def _check_command(command: list[str], is_module: bool) -> None:
-    if not command:
-        raise LabkitError("Name the script to run, as in: labkit run train.py")
-    if not is_module and command[0] != "-" and not os.path.exists(command[0]):
-        hint = (
-            "Leave `python` out."
-            if command[0].startswith("python")
-            else "Check the path, or use -m for a module."
-        )
-        raise LabkitError(f"There is no script {command[0]}. {hint}")
-    if command[0].endswith(".ipynb"):
-        raise LabkitError(f"{command[0]} is a notebook. Put %%monitor on its training cell.")
+def _report(trace: Trace) -> bool:
+    """Returns whether the job was measured and has no finding."""
+    try:
+        report = diagnose(trace)
+        say(summarize(trace, report))
+    except Exception as error:  # it must not cost the job its exit code
+        say([Paragraph(f"labkit failed to report ({origin_of(error)}).")])
+        return False
+    return report.is_measured and not report.findings
+
+
+def _name_interpreter(launch: Launch) -> None:
+    if launch.uses_own_python and (other := other_python()):
+        advice = f"To use {other}, write `labkit run python ...`."
+        say([Paragraph(f"A script runs on labkit's own Python, {sys.executable}. {advice}")])

@@ -10,17 +10,19 @@ import time
 
 import psutil
 
+from labkit.api.reports import summary_of
+from labkit.api.sessions import new_session
 from labkit.cli.outputs import add_output_arguments, autosaves, check_outputs
 from labkit.model.errors import LabkitError
 from labkit.model.trace import Trace
 from labkit.model.units import check_seconds
-from labkit.recording.recorder import Recorder, Settings
+from labkit.recording.settings import Settings
+from labkit.recording.targets.process import OtherProcess
 from labkit.system.activity import thread_activities
 from labkit.system.memory import read_memory
 from labkit.system.processes import is_alive
 from labkit.views.document import Block, to_text
 from labkit.views.outside import describe_processes
-from labkit.views.summary import summarize
 
 _REDRAW_SECONDS = 1.0
 _LOG_SECONDS = 30.0
@@ -43,26 +45,27 @@ def execute(options: argparse.Namespace) -> int:
     process = _find(options.pid)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # end with a report, as on Ctrl-C
     settings = Settings(label=f"process {options.pid}", interval=0.25, from_outside=True)
-    with contextlib.closing(Recorder(settings)) as recorder:
-        recorder.note(_BLIND_SPOTS)
-        recorder.start(options.pid)
-        files = autosaves(options, recorder)
-        ends_at, due_at = (
-            time.monotonic() + (options.duration or math.inf),
-            time.monotonic() + _REDRAW_SECONDS,
-        )
-        with contextlib.suppress(KeyboardInterrupt):
-            while is_alive(process) and time.monotonic() < ends_at:
-                if time.monotonic() >= due_at:
-                    _show(recorder.trace())
-                    due_at = time.monotonic() + (_REDRAW_SECONDS if sys.stdout.isatty() else _LOG_SECONDS)
-                for file in files:
-                    file.save_if_due()
-                time.sleep(0.1)
-        trace = recorder.trace("running" if is_alive(process) else "ended")
+    session = new_session(OtherProcess(process), settings)
+    session.notes.add(_BLIND_SPOTS)
+    files = autosaves(options, session)
+    ends_at, due_at = time.monotonic() + (options.duration or math.inf), time.monotonic() + _REDRAW_SECONDS
+
+    def show() -> None:
+        nonlocal due_at, ends_at
         for file in files:
-            file.save(trace)
-        _show(trace)
+            file.save_if_due()
+        if time.monotonic() >= due_at:
+            due_at = time.monotonic() + (_REDRAW_SECONDS if sys.stdout.isatty() else _LOG_SECONDS)
+            try:
+                _show(session.trace())
+            except BrokenPipeError:  # nobody reads it any more
+                ends_at = 0
+
+    with session, contextlib.suppress(KeyboardInterrupt):
+        session.follow(show, until=lambda: time.monotonic() >= ends_at)
+    for file in files:
+        file.save()
+    _show(session.trace())
     return 0
 
 
@@ -87,6 +90,6 @@ def _show(trace: Trace) -> None:
         for sample in trace.samples[-1:]
         for process in sample.processes
     }
-    headline, *rest = summarize([trace])
+    headline, *rest = summary_of([trace])
     blocks: list[Block] = [headline, *describe_processes(trace, threads), *rest]
     print((_CLEAR_SCREEN if sys.stdout.isatty() else "") + to_text(blocks, sys.stdout) + "\n", flush=True)

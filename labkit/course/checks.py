@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from labkit.api.run import Run
-from labkit.api.trial import compare, stand_ins
+from labkit.api.trial import compare
 from labkit.course.exercises import EXERCISES, Exercise
+from labkit.course.recordings import stand_ins
 from labkit.course.seat import safe_budget
 from labkit.model.errors import LabkitError
 from labkit.model.units import format_size

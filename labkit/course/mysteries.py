@@ -11,7 +11,7 @@ from labkit.course.seat import safe_budget
 from labkit.course.sketch import Sketch
 from labkit.model.report import Cause
 from labkit.model.units import GB
-from labkit.recording.shipping import pack_call
+from labkit.recording.targets.shipping import pack_call
 from labkit.views.document import Paragraph
 from labkit.views.findings import describe_report
 from labkit.views.notebook import show_blocks

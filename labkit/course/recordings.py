@@ -9,17 +9,21 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
+from labkit.api import trial
 from labkit.api.run import Comparison, Run
-from labkit.api.trial import stand_ins
 from labkit.model.codec import decode, encode
 from labkit.model.errors import LabkitError
 from labkit.model.trace import Trace
+from labkit.recording.settings import Settings
 from labkit.system.abilities import opencv_gap, pss_gap
 from labkit.views.document import Callout, Paragraph
-from labkit.views.notebook import show_blocks
+from labkit.views.notebook import LiveView, show_blocks
 
 _FOLDER = Path(__file__).with_name("recorded")
 _NEEDS = {"00": (pss_gap,), "01": (pss_gap,), "02": (pss_gap, opencv_gap), "06": (pss_gap,)}
+
+# By label, the recordings that are shown where this machine cannot run a lesson's trials.
+stand_ins: dict[str, Trace] = {}
 
 
 def begin(lesson: str) -> bool:
@@ -31,6 +35,7 @@ def begin(lesson: str) -> bool:
     stand_ins.clear()
     if reason:
         stand_ins.update(_load(lesson))
+        trial.runner = _replay_or_run
         title = Paragraph("This lesson's plots are recordings, not runs on this machine.", strong=True)
         effect = Paragraph("Editing the code will not change them, and cells under `if live:` are skipped.")
         show_blocks([Callout([title, Paragraph(reason), effect])])
@@ -47,6 +52,13 @@ def save(lesson: str, variables: Iterable[object]) -> None:
     document = json.dumps({"made_on": made_on, "traces": encode(list(traces.values()))})
     _FOLDER.mkdir(exist_ok=True)
     (_FOLDER / f"{lesson}.json.gz").write_bytes(gzip.compress(document.encode(), mtime=0))
+
+
+def _replay_or_run(call: bytes, settings: Settings, display: LiveView, runs: list[Run]) -> None:
+    if settings.label in stand_ins:
+        runs.append(Run(stand_ins[settings.label]))
+    else:
+        trial.run_call(call, settings, display, runs)
 
 
 def _load(lesson: str) -> dict[str, Trace]:

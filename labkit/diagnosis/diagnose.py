@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+from labkit.diagnosis import coverage
 from labkit.diagnosis.allocator import cache_notes
 from labkit.diagnosis.breakdown import breakdown
 from labkit.diagnosis.causes import (
@@ -32,9 +33,10 @@ from labkit.model.trace import Trace
 _LOADING_SECONDS = 30  # until the first step, growth is taken for loading data this long
 
 
-def diagnose(trace: Trace) -> Report:
+def diagnose(trace: Trace, is_live: bool = False) -> Report:
+    """`is_live` is for news of a running job, which should not speak too early."""
     is_running = trace.outcome == "running"
-    is_loading = is_running and not trace.steps and trace.seconds < _LOADING_SECONDS
+    is_loading = is_live and not trace.steps and trace.seconds < _LOADING_SECONDS
     findings = (
         [] if not trace.samples or (is_loading and not trace.watched_from_outside) else memory_findings(trace)
     )
@@ -51,6 +53,11 @@ def diagnose(trace: Trace) -> Report:
         hang=trace.hang,
         error=trace.error,
         notes=(*trace.notes, *cache_notes(trace), *standstill_notes(trace)),
+        started=trace.started,
+        last_place=trace.last_place,
+        is_measured=coverage.is_measured(trace),
+        checked=coverage.checked(trace),
+        not_checked=coverage.not_checked(trace),
     )
 
 

@@ -1,26 +1,13 @@
 """How a run went, in one line."""
 
-from labkit.model.trace import Trace
+from labkit.model.trace import Trace, outcome_in_words
 from labkit.model.units import format_duration, format_size, plural
-
-OUTCOMES = {
-    "running": "running",
-    "finished": "finished",
-    "error": "raised an error",
-    "out-of-memory": "ran out of memory",
-    "over-budget": "stopped at the memory budget",
-    "hung": "hung",
-    "time-limit": "stopped at the time limit",
-    "interrupted": "interrupted",
-    "killed": "was killed",
-    "ended": "ended",
-}
 
 
 def headline(trace: Trace) -> str:
     name = f"{trace.label}: " if trace.label else ""
     if not trace.samples:
-        return name + ("starting…" if trace.outcome == "running" else f"{OUTCOMES[trace.outcome]}.")
+        return name + ("starting…" if trace.outcome == "running" else f"{outcome_in_words(trace.outcome)}.")
     length = format_duration(trace.seconds)
     if trace.steps:
         length = f"{plural(trace.steps, trace.unit)} ({length})"
@@ -29,5 +16,5 @@ def headline(trace: Trace) -> str:
         figures += f", largest worker {format_size(trace.worker_peak)}"
     if trace.device_growth is not None:
         figures += f", growth on the device {format_size(trace.device_growth)}"
-    state = OUTCOMES[trace.outcome] + ("," if trace.outcome == "running" else " after")
+    state = outcome_in_words(trace.outcome) + ("," if trace.outcome == "running" else " after")
     return f"{name}{state if name else state.capitalize()} {length}. {figures}."

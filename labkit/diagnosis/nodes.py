@@ -43,6 +43,8 @@ def diagnose_nodes(traces: Sequence[Trace]) -> Report:
         summary=f"One job, from {plural(len(traces), 'file')}. "
         + " ".join(headline(named_by_ranks(trace)) for trace in traces),
         hang=hang,
+        is_measured=all(report.is_measured for report in reports),
+        not_checked=tuple(dict.fromkeys(part for report in reports for part in report.not_checked)),
         notes=tuple(dict.fromkeys(notes)),
     )
 

@@ -154,7 +154,7 @@ def _has_levelled(
 
 def _ended_soon_after(trace: Trace, start: Moment, top: Moment, gone: Moment) -> bool:
     end = trace.samples[-1]
-    if isinstance(gone, Census) and gone.rank is not None:  # a launcher outlives its ranks
+    if isinstance(gone, Census) and gone.worker is None:  # a launcher or a shell outlives the trainer
         alive = (
             s for s in reversed(trace.samples) if any(process.pid == gone.pid for process in s.processes)
         )

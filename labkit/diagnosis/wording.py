@@ -62,5 +62,5 @@ def _doubt(trace: Trace, leak: Leak) -> str | None:
     elif leak.rise.rises < 5 and not trace.ran_out:
         doubts.append(f"It was seen to rise only {leak.rise.rises} times.")
     if leak.place and not leak.place_was_seen and leak.holding.role not in ("cache", "predictions"):
-        doubts.append("The line was read from the source, not seen running.")
+        doubts.append("The line is the likeliest one in the source; another may do the storing.")
     return " ".join(doubts) or None

@@ -31,7 +31,7 @@ class Holding:
     in_library: bool = False
     estimated: bool = False
     place: Frame | None = None  # the line that stores into it
-    place_was_seen: bool = False  # seen running, as opposed to read from the source
+    place_was_seen: bool = False  # no other line is as likely; saved runs have the field by this name
     hook: str = ""  # for a table of hooks, the function that was added last
 
     # These four add up to `total`.

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from .trace import Hang, Outcome
+from . import display
+from .trace import Hang, LastPlace, Outcome
 
 if TYPE_CHECKING:
     import pandas
@@ -40,7 +41,7 @@ class Forecast:
 class Finding:
     """One fault: its cause, the variable that holds the memory, the line that stores into it, and the fix."""
 
-    cause: Cause
+    cause: str  # a Cause, or in a report of a later release one that is not known here
     title: str
     evidence: str
     fix: str
@@ -66,16 +67,10 @@ class Finding:
         return self.cause in ("fork-deadlock", "stalled-worker")
 
     def __str__(self) -> str:
-        from labkit.views.document import to_text
-        from labkit.views.findings import describe_finding
-
-        return to_text([describe_finding(self)])
+        return str(display.presenter().as_text(self))
 
     def _ipython_display_(self) -> None:
-        from labkit.views.findings import describe_finding
-        from labkit.views.notebook import show_blocks
-
-        show_blocks([describe_finding(self)])
+        display.presenter().show(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,25 +92,23 @@ class Report:
     hang: Hang | None = None
     error: str | None = None
     notes: tuple[str, ...] = ()
+    started: str | None = None  # in ISO 8601
+    last_place: LastPlace | None = None  # unless the job finished
+    is_measured: bool = True  # if not, having no findings says nothing
+    checked: tuple[str, ...] = ()
+    not_checked: tuple[str, ...] = ()
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row a finding."""
-        from labkit.views.frames import finding_frame
-
-        return finding_frame(self.findings)
+        table: pandas.DataFrame = display.presenter().finding_table(self)
+        return table
 
     def __repr__(self) -> str:
         causes = ", ".join(finding.cause for finding in self.findings)
         return f"<Report {self.label!r}: {causes or 'no findings'}>"
 
     def __str__(self) -> str:
-        from labkit.views.document import to_text
-        from labkit.views.findings import describe_report
-
-        return to_text(describe_report(self))
+        return str(display.presenter().as_text(self))
 
     def _ipython_display_(self) -> None:
-        from labkit.views.findings import describe_report
-        from labkit.views.notebook import show_blocks
-
-        show_blocks(describe_report(self))
+        display.presenter().show(self)

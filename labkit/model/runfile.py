@@ -12,13 +12,14 @@ from .report import Report
 from .trace import Trace
 
 FORMAT = 1
+_LEAST_COUNTS = 4
 _RUN, _REPORT = "labkit run", "labkit report"
 
 PathLike = str | os.PathLike[str]
 
 
-def save_trace(trace: Trace, path: PathLike) -> None:
-    write_atomically(path, json.dumps({"kind": _RUN, "format": FORMAT, "trace": encode(trace)}))
+def save_trace(trace: Trace, path: PathLike, mode: int = 0o666) -> None:
+    write_atomically(path, json.dumps({"kind": _RUN, "format": FORMAT, "trace": encode(trace)}), mode)
 
 
 def save_report(report: Report, path: PathLike) -> None:
@@ -47,9 +48,20 @@ def load_saved(path: PathLike) -> Trace | Report:
             "Upgrade labkit."
         )
     try:
-        return decode(Trace, document.get("trace")) if document["kind"] == _RUN else decode(Report, document)
+        if document["kind"] == _REPORT:
+            return decode(Report, document)
+        return _checked(decode(Trace, document.get("trace")))
     except TypeError as error:
         raise LabkitError(f"{path} is damaged: {error}.") from None
+
+
+def _checked(trace: Trace) -> Trace:
+    lengths = {len(sample.counts) for sample in trace.samples} | {len(look.counts) for look in trace.censuses}
+    if len(lengths) > 1 or min(lengths, default=_LEAST_COUNTS) < _LEAST_COUNTS:
+        raise TypeError("some of its step counts are missing")
+    if trace.hang and not trace.hang.stuck:
+        raise TypeError("its hang names no process")
+    return trace
 
 
 def check_writable(path: PathLike) -> None:
@@ -63,16 +75,19 @@ def check_writable(path: PathLike) -> None:
         raise LabkitError(f"Cannot write {path}: the folder is read-only. Choose another.")
 
 
-def write_atomically(path: PathLike, text: str) -> None:
+def write_atomically(path: PathLike, text: str, mode: int = 0o666) -> None:
     """Whatever happens meanwhile, `path` holds either its old content or all of the new."""
     data = text.encode(errors="backslashreplace")
     if is_stream(path):
-        Path(path).write_bytes(data)
+        descriptor = _open_descriptor(path)  # opening it again would write over what the job has written
+        with open(path if descriptor is None else descriptor, "wb", closefd=descriptor is None) as stream:
+            stream.write(data)
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
     try:
-        draft.write_bytes(data)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
         draft.replace(target)
     finally:
         with contextlib.suppress(OSError):
@@ -80,5 +95,16 @@ def write_atomically(path: PathLike, text: str) -> None:
 
 
 def is_stream(path: PathLike) -> bool:
-    """Whether it is something like /dev/null or a pipe."""
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    """Whether it is something like /dev/null, a pipe, or the file that standard output goes to."""
+    is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return is_special or _open_descriptor(path) is not None
+
+
+def _open_descriptor(path: PathLike) -> int | None:
+    """The descriptor by which this process writes to `path` already."""
+    name = Path(path).name
+    for descriptor in (1, 2, *([int(name)] if name.isdecimal() else [])):
+        with contextlib.suppress(OSError, OverflowError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+    return None

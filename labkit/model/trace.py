@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from .frame import Frame
+from . import display
+from .frame import Frame, innermost_own
 from .holdings import Census
 
 if TYPE_CHECKING:
@@ -24,6 +25,18 @@ Outcome = Literal[
 ]
 Activity = Literal["running", "idle", "lock", "sleeping", "reading", "disk", "stopped", "unknown"]
 
+_OUTCOMES = {
+    "running": "running",
+    "finished": "finished",
+    "error": "raised an error",
+    "out-of-memory": "ran out of memory",
+    "over-budget": "stopped at the memory budget",
+    "hung": "hung",
+    "time-limit": "stopped at the time limit",
+    "interrupted": "interrupted",
+    "killed": "was killed",
+    "ended": "ended",
+}
 WAITS: dict[Activity, str] = {
     "running": "is running, but gets nowhere",
     "idle": "is waiting for input that does not come",
@@ -113,9 +126,7 @@ class StuckProcess:
 
     @property
     def place(self) -> Frame | None:
-        """The innermost line of the user's own code, failing that of any code."""
-        frames = [frame for frame in self.stack if frame.is_user_code] or self.stack
-        return frames[-1] if frames else None
+        return innermost_own(self.stack)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +147,15 @@ class Room:
     reachable: int  # the part of it that this job can have, given what else is running
 
 
+@dataclass(frozen=True, slots=True)
+class LastPlace:
+    """The line at which a job stood when it failed, or stands now."""
+
+    frame: Frame
+    rank: int | None = None
+    seconds_earlier: float | None = None  # it was last seen there this long before; None if it is exact
+
+
 @dataclass(frozen=True)
 class Trace:
     """The measurements of one run."""
@@ -153,6 +173,9 @@ class Trace:
     world_size: int | None = None
     standstill: Hang | None = None  # this node's ranks, if none advanced; other nodes may tell why
     is_replayed: bool = False  # a lesson shows it in place of a run on this machine
+    started: str | None = None  # in ISO 8601
+    last_place: LastPlace | None = None
+    unprobed: int = 0  # Python programs that could be seen only from outside
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:
@@ -215,17 +238,18 @@ class Trace:
 
     def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
         """One row a sample, or with `per_process` one row for each process in each sample."""
-        from labkit.views.frames import process_frame, sample_frame
-
-        return process_frame(self) if per_process else sample_frame(self)
+        table: pandas.DataFrame = display.presenter().trace_table(self, per_process)
+        return table
 
     def __repr__(self) -> str:
         return f"<Trace {self.label!r}: {self.outcome}, {len(self.samples)} samples>"
 
     def _ipython_display_(self) -> None:
-        from labkit.views.notebook import show
+        display.presenter().show_trace(self)
 
-        show([self])
+
+def outcome_in_words(outcome: Outcome) -> str:
+    return _OUTCOMES[outcome]
 
 
 def unit_of(counts: tuple[int, ...]) -> str:

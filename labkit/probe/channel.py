@@ -1,117 +1,139 @@
-"""JSON messages, with file descriptors attached, over a Unix socket."""
+"""Typed messages, with file descriptors attached, over a Unix socket. A message is a frozen record."""
 
+import _socket
+import contextlib
 import json
 import os
-import selectors
+import select
 import socket
 import struct
 import sys
-import tempfile
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
-Message = dict[str, Any]
+from ..model.codec import decode, encode
+from .descriptors import OwnDescriptor
+
+Message = TypeVar("Message")
 
 _LENGTH = struct.Struct("!Q")
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 _MOST_DESCRIPTORS = 8
+_SEND_SECONDS = 15  # a job must not wait for ever for a recorder that was stopped
 # A job may have restored SIGPIPE's default action, and a closed channel must not kill it.
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+
+
+class _Socket(_socket.socket):
+    """The C type, which a job's patches of `socket` do not reach."""
+
+    def __del__(self) -> None:
+        self.detach()  # the number may be the job's by now
 
 
 class Channel:
     """One end of a conversation. A closed or broken socket raises EOFError."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        connection.settimeout(None)  # whatever socket.setdefaulttimeout() says
-        connection.set_inheritable(False)
-        self._socket = connection
+    def __init__(self, descriptor: int) -> None:
+        """Takes the socket's `descriptor` over."""
+        self.descriptor = OwnDescriptor(descriptor)
+        self._connection = _Socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, self.descriptor.number)
+        self._connection.settimeout(None)  # whatever socket.setdefaulttimeout() says
         self._sending = threading.Lock()
 
-    def fileno(self) -> int:
-        return self._socket.fileno()
+    @classmethod
+    def to(cls, address: str) -> "Channel":
+        channel = cls(_socket.socket(socket.AF_UNIX).detach())
+        try:
+            with channel._checked() as connection:
+                connection.setsockopt(
+                    socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", _SEND_SECONDS, 0)
+                )
+                connection.connect(address)
+            if not channel.is_same_user():
+                raise EOFError("another user listens at the recorder's address")
+        except BaseException:
+            channel.close()
+            raise
+        return channel
 
-    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
-        body = json.dumps(message).encode()
+    def fileno(self) -> int:
+        return self.descriptor.number
+
+    def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
+        body = json.dumps([type(message).__name__, encode(message)]).encode()
         rights = struct.pack(f"{len(descriptors)}i", *descriptors)
         attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)] if descriptors else []
-        try:
-            with self._sending:
-                self._socket.sendmsg([_LENGTH.pack(len(body))], attached, _NO_SIGPIPE)
-                self._socket.sendall(body, _NO_SIGPIPE)
-        except OSError as error:
-            raise EOFError from error
+        with self._sending, self._checked() as connection:
+            data = _LENGTH.pack(len(body)) + body
+            if rest := data[connection.sendmsg([data], attached, _NO_SIGPIPE) :]:
+                connection.sendall(rest, _NO_SIGPIPE)
 
-    def receive(self) -> Message:
-        """Wait for a message. Descriptors that came with it are under "descriptors"."""
-        try:
-            start, descriptors, _, _ = socket.recv_fds(self._socket, _LENGTH.size, _MOST_DESCRIPTORS)
-            (length,) = _LENGTH.unpack(start + self._read(_LENGTH.size - len(start)))
-            message: Message = json.loads(self._read(length))
-        except OSError as error:
-            raise EOFError from error
-        if descriptors:
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, False)
-            message["descriptors"] = descriptors
-        return message
+    def receive(self, *kinds: type[Message]) -> Message:
+        """Wait for a message of one of these kinds."""
+        return self.receive_with_descriptors(*kinds)[0]
 
-    def poll(self, timeout: float | None) -> bool:
+    def receive_with_descriptors(self, *kinds: type[Message]) -> tuple[Message, list[int]]:
+        with self._checked() as connection:
+            start, descriptors, _, _ = socket.recv_fds(connection, _LENGTH.size, _MOST_DESCRIPTORS)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        (length,) = _LENGTH.unpack(start + self._read(_LENGTH.size - len(start)))
+        name, fields = json.loads(self._read(length))
+        return decode({kind.__name__: kind for kind in kinds}[name], fields), descriptors
+
+    def poll(self, timeout: float) -> bool:
         """Whether a message, or the end of the conversation, comes within `timeout` seconds."""
-        return is_readable(self.fileno(), timeout)
+        return is_ready(self.fileno(), timeout)
 
     def has_room(self) -> bool:
         """Whether the other end has read most of what was sent."""
-        with selectors.PollSelector() as selector:
-            selector.register(self._socket, selectors.EVENT_WRITE)
-            return bool(selector.select(0))
+        return is_ready(self.fileno(), 0, select.POLLOUT)
+
+    def peer(self) -> tuple[int, int] | None:
+        """The process and user at the other end, by the numbers that they have here. Only Linux tells."""
+        if sys.platform != "linux":
+            return None
+        with self._checked() as connection:
+            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        pid, user, _ = _CREDENTIALS.unpack(credentials)
+        return pid, user
+
+    def is_same_user(self) -> bool:
+        """Anyone can reach a name in Linux's abstract namespace, or take one that has become free."""
+        peer = self.peer()
+        return peer is None or peer[1] == os.geteuid()
 
     def hang_up(self) -> None:
         """End the conversation for everyone, also for forks that hold a copy of the socket."""
-        try:
-            self._socket.shutdown(socket.SHUT_RDWR)
-        except OSError:
-            return
+        with contextlib.suppress(EOFError), self._checked() as connection:
+            connection.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._socket.close()
+        self.descriptor.close()
+
+    @contextlib.contextmanager
+    def _checked(self) -> Iterator[Any]:
+        if not self.descriptor.is_ours:
+            raise EOFError
+        try:
+            yield self._connection
+        except OSError as error:
+            raise EOFError(error.strerror) from error
 
     def _read(self, length: int) -> bytearray:
         data = bytearray()
         while len(data) < length:
-            part = self._socket.recv(min(length - len(data), 1 << 20))
+            with self._checked() as connection:
+                part = connection.recv(min(length - len(data), 1 << 20))
             if not part:
                 raise EOFError
             data += part
         return data
 
 
-def is_same_user(connection: socket.socket) -> bool:
-    """Anyone can reach a name in Linux's abstract namespace, or take one that has become free."""
-    if sys.platform != "linux":
-        return True
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return bool(_CREDENTIALS.unpack(credentials)[1] == os.geteuid())
-
-
-def is_readable(descriptor: int, timeout: float | None) -> bool:
-    if descriptor < 0:
-        return True  # closed: reading reports the end at once
-    with selectors.PollSelector() as selector:  # select() fails above descriptor 1023
-        selector.register(descriptor, selectors.EVENT_READ)
-        return bool(selector.select(timeout))
-
-
-def nameless_file() -> int:
-    """Open a file that no path leads to, so that no crash can leave it behind."""
-    if sys.platform == "linux" and hasattr(os, "memfd_create"):
-        return os.memfd_create("labkit")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
-
-
-def read_whole(descriptor: int) -> bytes:
-    with open(descriptor, "rb", closefd=False) as file:
-        file.seek(0)
-        return file.read()
+def is_ready(descriptor: int, timeout: float, event: int = select.POLLIN) -> bool:
+    poller = select.poll()  # select() fails above descriptor 1023
+    poller.register(descriptor, event)
+    return bool(poller.poll(1000 * max(timeout, 0)))

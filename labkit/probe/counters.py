@@ -1,31 +1,52 @@
 """Counters in a shared page, so that the recorder reads them even while the job holds the GIL."""
 
+import ctypes
 import mmap
 import os
 
-from .channel import nameless_file
+from .descriptors import OwnDescriptor, nameless_file
 
 STEP_COUNTERS = 4  # in the order of trace.STEP_UNITS
 BATCHES, OPTIMIZER_STEPS, BACKWARD_CALLS, MODEL_CALLS = range(STEP_COUNTERS)
 DELIVERIES = 4  # how many waits for a worker have ended
 AWAITED_PID = 5  # the worker being waited for, or 0
 WORKER_NUMBER = 6  # this process's DataLoader worker id plus one, or 0
-IS_ENDING = 7  # the script is over, and waits for the last look
+COPIES = 7  # rises as a throwaway copy is made and as it ends, so it is odd while one exists
 _SIZE = 8 * 8
 
+# The `mmap` module would keep a descriptor of its own, and close it whoever has the number by then.
+_map = ctypes.PYFUNCTYPE(
+    ctypes.c_ssize_t, ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64
+)(("mmap", ctypes.PyDLL(None)))
 
-class Counters:
-    def __init__(self, descriptor: int | None = None) -> None:
-        """Make new counters, or map those of another process."""
-        if descriptor is None:
-            descriptor = nameless_file()
-            os.ftruncate(descriptor, _SIZE)
-        self.descriptor = descriptor
-        self._page = mmap.mmap(descriptor, _SIZE)
-        self.values = memoryview(self._page).cast("q")
 
-    def close(self) -> None:
-        # A hook that is running right now goes on with a private copy.
-        shared, self.values = self.values, memoryview(bytearray(self._page)).cast("q")
-        del shared, self._page  # unmapped when its last reader lets go
-        os.close(self.descriptor)
+class _Page:
+    def __init__(self) -> None:
+        self._file: OwnDescriptor | None = None
+        self.reset()
+
+    def reset(self) -> None:
+        """A fork must not count for its parent."""
+        self.values = memoryview(bytearray(_SIZE)).cast("q")
+        if self._file:
+            self._file.close()
+
+    def shared(self) -> int:
+        """A descriptor through which another process can read the counters."""
+        if not (self._file and self._file.is_ours):
+            self._file = OwnDescriptor(nameless_file())
+            os.write(self._file.number, self.values.tobytes())
+            address = _map(
+                None, _SIZE, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, self._file.number, 0
+            )
+            if address == -1:
+                raise OSError("the counters could not be shared")
+            self.values = memoryview((ctypes.c_char * _SIZE).from_address(address)).cast("B").cast("q")
+        return self._file.number
+
+
+def read_counters(descriptor: int) -> list[int]:
+    return memoryview(os.pread(descriptor, _SIZE, 0)).cast("q").tolist()
+
+
+page = _Page()

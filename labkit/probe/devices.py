@@ -41,3 +41,13 @@ def _may_use_mps(torch: Any) -> bool:
         and not torch.mps._is_in_bad_fork()
         and torch.backends.mps.is_available()
     )
+
+
+def device_limit(name: str) -> int:
+    """The most that this process may allocate on a device that it already uses."""
+    torch = loaded_torch()
+    if name == "mps":
+        return int(torch.mps.recommended_max_memory())
+    index = int(name.partition(":")[2])
+    fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)(index)
+    return int(torch.cuda.get_device_properties(index).total_memory * fraction)

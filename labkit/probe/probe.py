@@ -1,205 +1,107 @@
-"""The recorder's agent in a measured process: step hooks, and a thread that answers questions.
+"""The recorder's agent in a measured process: a thread that answers questions."""
 
-Children that multiprocessing starts get a probe of their own, under every start method.
-"""
-
-import _thread
-import atexit
 import contextlib
-import faulthandler
-import multiprocessing
-import multiprocessing.util
+import dataclasses
 import os
-import signal
-import socket
 import threading
-import time
+import typing
+from collections.abc import Sequence
 from types import FrameType
-from typing import Any
 
-from .channel import Channel, is_same_user, nameless_file
-from .counters import IS_ENDING, Counters
-from .questions import Answers
+from .answers import Answers
+from .channel import Channel
+from .counters import STEP_COUNTERS, page
+from .dumps import dumps
+from .messages import Ending, Greeting, Question
 from .ranks import rank_and_world_size
-from .stacks import DUMP_SIGNAL
+from .source import own_folders
 from .steps import StepHooks
+from .threads import start_hidden_thread
+
+_PATIENCE_SECONDS = 30  # for the first sample and for the last look
+
+
+@dataclasses.dataclass(frozen=True)
+class Role:
+    is_child: bool = False  # forked, or started by multiprocessing
+    lost_threads: tuple[str, ...] | None = None  # the parent's; None unless the process is a fork
+    is_whole_process: bool = True  # as opposed to a block that is monitored
+    is_root: bool = False  # the recording is about it
 
 
 class Probe:
     """A connection from this process to the recorder that listens at `address`."""
 
-    def __init__(self, address: str, is_child: bool = False) -> None:
+    def __init__(self, address: str, hooks: StepHooks, role: Role) -> None:
         self.address = address
-        connection = socket.socket(socket.AF_UNIX)
-        self._channel = Channel(connection)
+        self.is_closed = False
+        self._role = role
+        self._answers = Answers(hooks)
         self._answering = threading.Lock()
-        self._closed = False
+        self._was_asked, self._has_hung_up = threading.Event(), threading.Event()
+        self._greeting = Greeting(
+            os.getpid(),
+            threading.get_ident(),
+            tuple(page.values[:STEP_COUNTERS]),
+            role.lost_threads,
+            role.is_child,
+            own_folders(),
+            *rank_and_world_size(),
+        )
+        self._connect()
+        start_hidden_thread(self._serve)
+
+    def await_first_sample(self) -> bool:
+        """The recorder asks its first question once it has the baseline. Returns whether it did."""
+        return self._was_asked.wait(_PATIENCE_SECONDS) and not self.is_closed
+
+    def end(self, ending: Ending, frames: Sequence[FrameType] = ()) -> None:
+        """Say how it ended, and stand still for a last look that includes the calls in `frames`."""
+        has_worked = self._answers.has_looked or tuple(page.values[:STEP_COUNTERS]) != self._greeting.counts
+        waits = self._role.is_root or has_worked  # a shell script may start a thousand short Pythons
+        self._answers.ended_frames = list(frames)
         try:
-            connection.connect(address)
-            if not is_same_user(connection):
-                raise ConnectionRefusedError("another user listens at the recorder's address")
-            hooks, dump_file = _process.add(self)
-        except BaseException:
-            connection.close()
-            raise
-        self._hooks = hooks
-        self._answers = Answers(hooks, threading.get_ident())
-        greeting = {
-            "pid": os.getpid(),
-            "thread": threading.get_ident(),
-            "counts": hooks.counters.values.tolist(),
-            "lost_threads": _process.lost_threads,
-            "rank": rank_and_world_size(),
-            "is_child": is_child,
-        }
-        with contextlib.suppress(EOFError):
-            self._channel.send(greeting, [hooks.counters.descriptor, dump_file])
-        # Not a threading.Thread: the job's own list of threads stays as it was.
-        _thread.start_new_thread(self._serve, ())
-
-    def keep_for_last_look(self, frames: list[FrameType]) -> None:
-        """Have the remaining censuses include calls that have just ended."""
-        self._answers.ended_frames = frames
-
-    def await_last_look(self, seconds: float) -> None:
-        """Tell the recorder that the program is over, and wait until it hangs up."""
-        if not self._closed:
-            self._hooks.counters.values[IS_ENDING] = 1
-            deadline = time.monotonic() + seconds
-            while not self._closed and time.monotonic() < deadline:
-                time.sleep(0.005)
+            with contextlib.suppress(EOFError):
+                self._channel.send(dataclasses.replace(ending, awaits_last_look=waits))
+                self._has_hung_up.wait(_PATIENCE_SECONDS if waits else 0)
+        finally:
+            self.close()
 
     def close(self) -> None:
-        """Disconnect, and with the last probe take every hook out again."""
         with self._answering:  # a thread that is inside torch when Python exits aborts the process
-            if not self._closed:
-                self._closed = True
-                self._channel.hang_up()
-                self._answers.close()
-                _process.remove(self)
+            self.is_closed = True
+            self._answers.ended_frames = []
+            self._channel.hang_up()
 
-    def abandon(self) -> None:
-        """In a fork: let go of the parent's connection without ending it."""
-        self._closed = True
+    def leave_to_parent(self) -> None:
+        """In a fork: let go of the connection without ending it."""
+        self.is_closed = True
         self._answering = threading.Lock()
-        self._answers.close()
         self._channel.close()
 
+    def _connect(self) -> None:
+        self._channel = Channel.to(self.address)
+        self._channel.send(self._greeting, [page.shared(), dumps.shared(self._role.is_whole_process)])
+
     def _serve(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the job's
+        with contextlib.suppress(Exception):  # the recording is over, or the job has no descriptor left
+            while self._answer_until_closed():
+                self._channel.close()
+                self._connect()
+        self.close()
+        self._channel.close()
+        self._has_hung_up.set()
+        self._was_asked.set()
+
+    def _answer_until_closed(self) -> bool:
+        """Returns whether the job has closed labkit's descriptors, as a daemon does."""
         with contextlib.suppress(EOFError):
             while True:
-                question = self._channel.receive()
+                question = self._channel.receive(*typing.get_args(Question))
                 with self._answering:
-                    if self._closed:
+                    if self.is_closed or dumps.is_lost:
                         break
                     answer = self._answers.to(question)
                 self._channel.send(answer)
-        self.close()
-        self._channel.close()
-
-
-class _Invitation:
-    """Rides along in multiprocessing's settings, which every child inherits or unpickles."""
-
-    def __init__(self, addresses: list[str]) -> None:
-        self.addresses = addresses
-        multiprocessing.util.register_after_fork(self, _Invitation.accept)
-
-    def accept(self) -> None:
-        connected = {probe.address for probe in _process.probes}
-        for address in self.addresses:
-            if address not in connected:
-                with contextlib.suppress(OSError, RuntimeError):  # the recording is over, or no thread
-                    Probe(address, is_child=True)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _accept_invitation, (self.addresses,)
-
-
-def _accept_invitation(addresses: list[str]) -> _Invitation:
-    invitation = _Invitation(addresses)
-    invitation.accept()
-    return invitation
-
-
-class _Process:
-    """What all the probes of one process share, so that recordings can nest."""
-
-    def __init__(self) -> None:
-        self.probes: list[Probe] = []
-        self.lost_threads: list[str] | None = None  # None unless this process is a fork
-        self._threads_at_fork: list[str] = []
-        self._hooks: StepHooks | None = None
-        self._dump_file: int | None = None
-        self._changing = threading.RLock()
-
-    def add(self, probe: Probe) -> tuple[StepHooks, int]:
-        with self._changing:
-            if self._hooks is None:
-                self._hooks = StepHooks(Counters())
-            if self._dump_file is None:
-                self._dump_file = nameless_file()
-                if DUMP_SIGNAL:
-                    faulthandler.register(DUMP_SIGNAL, self._dump_file)
-            self.probes.append(probe)
-            self._invite_children()
-            return self._hooks, self._dump_file
-
-    def remove(self, probe: Probe) -> None:
-        with self._changing:
-            self.probes.remove(probe)
-            self._invite_children()
-            if not self.probes and self._hooks is not None:
-                self._hooks.remove()
-                self._hooks.counters.close()
-                self._hooks = None
-                self._close_dump_file()
-
-    def close(self) -> None:
-        for probe in list(self.probes):
-            probe.close()
-
-    def before_fork(self) -> None:
-        if self.probes:
-            others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
-            self._threads_at_fork = [thread.name for thread in others if not _is_plumbing(thread)]
-
-    def after_fork(self) -> None:
-        self.lost_threads = self._threads_at_fork if self.probes else None
-        self._changing = threading.RLock()
-        while self.probes:
-            self.probes.pop().abandon()
-        self._close_dump_file()
-        if self._hooks is not None:
-            # The hooks stay, since a worker's entry point is one, but must not count for the parent.
-            self._hooks.counters.close()
-            self._hooks.counters = Counters()
-
-    def _close_dump_file(self) -> None:
-        if self._dump_file is not None:
-            if DUMP_SIGNAL:
-                faulthandler.unregister(DUMP_SIGNAL)
-            os.close(self._dump_file)
-            self._dump_file = None
-
-    def _invite_children(self) -> None:
-        settings = multiprocessing.current_process()._config  # type: ignore[attr-defined]
-        if self.probes:
-            settings["labkit"] = _Invitation([probe.address for probe in self.probes])
-        else:
-            settings.pop("labkit", None)
-
-
-def _is_plumbing(thread: threading.Thread) -> bool:
-    """Threads that are made to be lost in a fork."""
-    homes = type(thread).__module__, getattr(vars(thread).get("_target"), "__module__", None) or ""
-    return any(
-        home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython")) for home in homes
-    )
-
-
-_process = _Process()
-atexit.register(_process.close)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_process.before_fork, after_in_child=_process.after_fork)
+                self._was_asked.set()
+        return not self.is_closed and (dumps.is_lost or not self._channel.descriptor.is_ours)

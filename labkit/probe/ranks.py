@@ -6,14 +6,14 @@ import sys
 from typing import Any
 
 
-def rank_and_world_size() -> tuple[int, int] | None:
-    """None unless the job has several ranks. Until they connect, the launcher's variables tell."""
+def rank_and_world_size() -> tuple[int, int] | tuple[()]:
+    """Empty unless the job has several ranks. Until they connect, the launcher's variables tell."""
     try:
         group = _default_group()
         rank, size = (group.rank(), group.size()) if group else (os.environ["RANK"], os.environ["WORLD_SIZE"])
-        return (int(rank), int(size)) if 0 <= int(rank) < int(size) > 1 else None
+        return (int(rank), int(size)) if 0 <= int(rank) < int(size) > 1 else ()
     except (KeyError, ValueError):
-        return None
+        return ()
 
 
 def collectives_begun() -> int | None:

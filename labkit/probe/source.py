@@ -1,22 +1,58 @@
 """Whose code a file is, and what to call it."""
 
+import contextlib
+import dataclasses
 import functools
 import linecache
 import os
 import site
 import sys
-import sysconfig
-from pathlib import Path
+import traceback
+from dataclasses import dataclass
 from typing import Any
 
 from ..model.frame import Frame
 
-_LABKIT = str(Path(__file__).parents[1]) + os.sep
-_LIBRARIES = (
-    sysconfig.get_path("stdlib") + os.sep,
-    site.getusersitepackages() + os.sep,
-    *(folder + os.sep for folder in site.getsitepackages()),
+
+@dataclass(frozen=True)
+class Folders:
+    """Where one interpreter's code lies. The recorder may run in another. Each ends with a separator."""
+
+    labkit: str
+    libraries: tuple[str, ...]
+    work: str = ""
+
+    def is_user_file(self, file: str) -> bool:
+        if file.startswith("<"):
+            return file.startswith(("<cell", "<ipython-input", "<stdin", "<python-input"))
+        is_installed = "site-packages" in file or "dist-packages" in file
+        return not (is_installed or file.startswith((self.labkit, *self.libraries)))
+
+    def is_plumbing(self, file: str) -> bool:
+        """labkit's own frames are left out of stacks, apart from those of its Datasets."""
+        return file.startswith(self.labkit) and not file.startswith(f"{self.labkit}data{os.sep}")
+
+    def short_name(self, file: str) -> str:
+        """A name for `file` that says nothing about this machine, where there is one."""
+        above_labkit = os.path.join(os.path.dirname(self.labkit[:-1]), "")
+        folders = (self.work,) if self.is_user_file(file) else (above_labkit, *self.libraries)
+        return file.removeprefix(max(filter(file.startswith, folders), key=len, default=""))
+
+
+_HERE = Folders(
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    tuple(
+        folder + os.sep
+        for folder in (os.path.dirname(os.__file__), site.getusersitepackages(), *site.getsitepackages())
+    ),
 )
+is_user_file = functools.lru_cache(maxsize=4096)(_HERE.is_user_file)
+
+
+def own_folders() -> Folders:
+    with contextlib.suppress(OSError):  # the folder was deleted
+        return dataclasses.replace(_HERE, work=os.path.join(os.getcwd(), ""))
+    return _HERE
 
 
 def ipython_shell() -> Any:
@@ -26,42 +62,31 @@ def ipython_shell() -> Any:
 
 
 def is_labkit_file(file: str) -> bool:
-    return file.startswith(_LABKIT)
-
-
-@functools.lru_cache(maxsize=4096)
-def is_user_file(file: str) -> bool:
-    if file.startswith("<"):
-        return file.startswith(("<cell", "<ipython-input", "<stdin", "<python-input"))
-    return not (file.startswith((_LABKIT, *_LIBRARIES)) or "site-packages" in file or "dist-packages" in file)
+    return file.startswith(_HERE.labkit)
 
 
 def cell_name(file: str) -> str | None:
-    """A notebook cell's name, such as "<cell 3>", if `file` is the temporary name of one."""
+    """A notebook cell's name, such as "<cell 3>", if `file` is one or is the temporary name of one."""
     shell = ipython_shell()
     number = getattr(shell.compile, "_filename_map", {}).get(file) if shell else None
-    return None if number is None else f"<cell {number}>"
+    return f"<cell {number}>" if number is not None else file if file.startswith("<cell") else None
 
 
 def cell_files() -> list[str]:
     """The notebook cells whose source is known here, the latest first."""
-    files = [file for file in list(linecache.cache) if file.startswith("<cell") or cell_name(file)]
-    return files[::-1]
+    return [file for file in list(linecache.cache) if cell_name(file)][::-1]
 
 
 def short_name(file: str) -> str:
-    """A name for `file` that says nothing about this machine, where there is one."""
-    if name := cell_name(file):
-        return name
-    folders = [os.path.dirname(_LABKIT[:-1]), *_LIBRARIES]
-    if is_user_file(file):
-        try:
-            folders = [os.getcwd()]
-        except OSError:
-            return file
-    inside = [prefix for folder in folders if file.startswith(prefix := os.path.join(folder, ""))]
-    return file.removeprefix(max(inside, key=len, default=""))
+    return cell_name(file) or own_folders().short_name(file)
 
 
 def describe_line(file: str, line: int, function: str = "") -> Frame:
     return Frame(short_name(file), line, function, linecache.getline(file, line).strip(), is_user_file(file))
+
+
+def origin_of(error: BaseException) -> str:
+    """A fault of labkit's, with the innermost line of its own, which is what a bug report needs."""
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    file, line = next((place for place in reversed(places) if is_labkit_file(place[0])), ("?", 0))
+    return f"{type(error).__name__}: {error}, at {short_name(file)}:{line}"

@@ -1,32 +1,30 @@
-"""Put a probe into a script that `labkit run` has started, and into the Pythons that it starts in turn."""
+"""Put a probe into every Python that starts under `labkit run`."""
 
 import atexit
-import contextlib
 import os
 import sys
 import threading
 
-from .probe import Probe
-from .stacks import frames_of
+from .probe import Role
+from .process import process
 
-ADDRESS, PREFIX, RECORDER = "LABKIT_ADDRESS", "LABKIT_PREFIX", "LABKIT_RECORDER"
-# multiprocessing's children are invited by their parent, and these helpers run no user code.
-_NOT_THE_JOB = ("-Xlabkit-helper", "from multiprocessing.", "compile_worker")
-_LAST_LOOK_SECONDS = 15
+ADDRESS, RECORDER = "LABKIT_ADDRESS", "LABKIT_RECORDER"
+_RUN_NO_USER_CODE = ("-Xlabkit-helper", "resource_tracker", "compile_worker")
 
 
 def connect() -> None:
-    options = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
-    if any(mark in option for option in options for mark in _NOT_THE_JOB):
+    options = " ".join(sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1])
+    if ADDRESS not in os.environ or any(mark in options for mark in _RUN_NO_USER_CODE):
         return
-    with contextlib.suppress(ConnectionError, FileNotFoundError):  # the recording is over
-        probe = Probe(os.fsdecode(bytes.fromhex(os.environ[ADDRESS])))
-        if os.getppid() == int(os.environ[RECORDER]):
-            # Registered as late as can be, so as to run before the job's own clean-up.
-            threading._register_atexit(atexit.register, _await_last_look, probe)  # type: ignore[attr-defined]
+    address = os.fsdecode(bytes.fromhex(os.environ[ADDRESS]))  # it may hold a NUL
+    if "from multiprocessing.forkserver" in options:
+        process.for_forks.append(address)
+        return
+    is_root = str(os.getppid()) == os.environ.get(RECORDER)
+    process.join([address], Role(is_child="from multiprocessing." in options, is_root=is_root))
+    # Registered as late as can be, so as to run before the job's own clean-up.
+    threading._register_atexit(atexit.register, _end)  # type: ignore[attr-defined]
 
 
-def _await_last_look(probe: Probe) -> None:
-    probe.keep_for_last_look(frames_of(getattr(sys, "last_value", None)))
-    with contextlib.suppress(KeyboardInterrupt):
-        probe.await_last_look(_LAST_LOOK_SECONDS)
+def _end() -> None:
+    process.end(getattr(sys, "last_value", None))

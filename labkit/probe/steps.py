@@ -1,170 +1,153 @@
-"""Count steps, and waits for workers, without any call in the user's loop."""
+"""Count steps, and waits for workers, without any call in the user's loop.
 
+Only PyTorch's own private functions are wrapped, at points that torch.compile never traces. No hook is
+on a model, an optimizer or a user's class, and none holds a reference to one.
+"""
+
+import contextlib
 import functools
-import inspect
-import warnings
+import sys
+import traceback
 from collections.abc import Callable
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from ..model.errors import LabkitWarning
 from . import counters as slot
-from .counters import Counters
-from .gate import gate
-from .imports import AfterImport
+from . import patches
+from .counters import page
+from .patches import AfterImports, Function, Patch
+from .source import origin_of
 
-Function = Callable[..., Any]
-
-
-class Patch:
-    """A replaced attribute of a class or module, and the way back."""
-
-    def __init__(self, owner: Any, name: str, replacement: Function) -> None:
-        self._owner, self._name = owner, name
-        self._original = vars(owner).get(name)
-        self._replacement = functools.wraps(getattr(owner, name))(replacement)
-        setattr(owner, name, self._replacement)
-
-    def remove(self) -> None:
-        if vars(self._owner).get(self._name) is not self._replacement:
-            return  # someone has patched on top of it, and keeps their patch
-        if self._original is None:
-            delattr(self._owner, self._name)
-        else:
-            setattr(self._owner, self._name, self._original)
+_BATCH_LABEL, _OPTIMIZER_LABEL = "enumerate(DataLoader)#", "Optimizer.step#"
 
 
 class StepHooks:
-    """Hooks on torch that write to `counters`. They hold no reference to a user's object."""
-
-    def __init__(self, counters: Counters) -> None:
-        self.counters = counters
-        self._hooks: list[Any] = []
+    def __init__(self) -> None:
+        self.faults: list[str] = []
+        self.backward_passes = 0  # that are running now
+        self._undo = contextlib.ExitStack()
+        self._model_calls: _ModelCalls | None = None
         self._model_patch: Patch | None = None
         self._counts_seen: list[int] = []
-        self._import = AfterImport("torch", self._install)
+        self._counts_before = page.values.tolist()
+        installers = {
+            "torch": self._hook_torch,
+            "torch._dynamo": self._hide_from_compiler,
+            "torchdata.stateful_dataloader.stateful_dataloader": self._hook_stateful_loader,
+        }
+        safe: dict[str, Any] = {name: functools.partial(self._try, call) for name, call in installers.items()}
+        self._undo.callback(AfterImports(safe).remove)
 
     def remove(self) -> None:
-        self._import.cancel()
-        self._stop_counting_model_calls()
-        while self._hooks:
-            self._hooks.pop().remove()
+        self._count_model_calls_of(None)
+        self._undo.close()
 
     def review(self) -> None:
         """Look for another root module if the one being counted is no longer called."""
-        counts = self.counters.values[: slot.MODEL_CALLS + 1].tolist()
-        if self._hooks and counts == self._counts_seen and max(counts[: slot.MODEL_CALLS]) < 2:
-            self._await_root_module()
+        counts = page.values[: slot.STEP_COUNTERS].tolist()
+        if self._model_calls and counts == self._counts_seen:
+            self._model_calls.root = None
         self._counts_seen = counts
 
-    def _install(self) -> None:
+    def _try(self, install: Callable[[Any], None], module: ModuleType) -> None:
         try:
-            self._hook_loaders()
-            self._hook_training()
-            self._await_root_module()
+            install(module)
         except Exception as error:
-            message = f"labkit cannot count steps with this PyTorch ({error!r}); it plots against time."
-            warnings.warn(message, LabkitWarning, stacklevel=1)
+            self.faults.append(f"labkit cannot count all steps with this PyTorch ({origin_of(error)}).")
+
+    def _wrap(self, owner: Any, name: str, hook: Function) -> None:
+        self._undo.callback(Patch.around(owner, name, hook).remove)
+
+    def _hook_torch(self, torch: Any) -> None:
+        # Loaders and optimizers label their work for the profiler.
+        self._wrap(torch.autograd.profiler.record_function, "__exit__", self._leave_label)
+        self._wrap(torch.autograd, "_engine_run_backward", self._run_backward)
+        self._wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "_get_data", _await_worker)
+        self._wrap(torch.utils.data._utils.worker.WorkerInfo, "__init__", _become_worker)
+        self._model_calls = _ModelCalls(torch.compiler.is_dynamo_compiling)
+        self._count_model_calls_of(torch.nn.Module)
+
+    def _hook_stateful_loader(self, module: Any) -> None:
+        self._wrap(module._StatefulMultiProcessingDataLoaderIter, "_get_data", _await_worker)
+
+    def _hide_from_compiler(self, dynamo: Any) -> None:
+        # Between two compiled graphs, Dynamo would compile any Python function that is called.
+        for code in (*_code_of(sys.modules[__name__]), *_code_of(patches)):
+            dynamo.eval_frame.skip_code(code)
+
+        def before_compiling(*_: object) -> None:
+            if self._model_patch:
+                self._count_model_calls_of(dynamo.OptimizedModule)  # it is outside what is traced
+
+        callbacks = dynamo.callback_handler.start_callbacks
+        callbacks.append(before_compiling)
+        self._undo.callback(lambda: before_compiling in callbacks and callbacks.remove(before_compiling))
+        if dynamo.utils.counters.get("frames"):  # it has compiled already
+            before_compiling()
+
+    def _count_model_calls_of(self, owner: type | None) -> None:
+        patch, self._model_patch = self._model_patch, None
+        if patch:
+            patch.remove()
+        if owner:
+            self._model_patch = Patch(owner, "_compiled_call_impl", self._model_calls)
 
     def _count(self, index: int) -> None:
-        values = self.counters.values
-        values[index] += 1
-        if values[index] >= 2 and self._model_patch is not None:
-            self._stop_counting_model_calls()
+        page.values[index] += 1
+        if self._model_patch and page.values[index] - self._counts_before[index] >= 2:
+            self._count_model_calls_of(None)  # there is a better unit now, which costs less
 
-    def _hook_loaders(self) -> None:
-        from torch.utils.data import dataloader
-        from torch.utils.data._utils import worker
-
-        any_iterator, worker_iterator = (
-            dataloader._BaseDataLoaderIter,
-            dataloader._MultiProcessingDataLoaderIter,
-        )
-        next_batch: Function = any_iterator.__next__
-        get_data: Function = worker_iterator._get_data
-        worker_loop: Function = worker._worker_loop
-
-        def counted_next(iterator: Any) -> Any:
-            batch = next_batch(iterator)
-            self._count(slot.BATCHES)
-            return batch
-
-        def watched_get_data(iterator: Any) -> Any:
-            self.counters.values[slot.AWAITED_PID] = _awaited_pid(iterator)
-            try:
-                return get_data(iterator)
-            finally:
-                self.counters.values[slot.AWAITED_PID] = 0
-                self.counters.values[slot.DELIVERIES] += 1
-
-        def numbered_worker_loop(*args: Any, **kwargs: Any) -> Any:
-            arguments = inspect.signature(worker_loop).bind(*args, **kwargs).arguments
-            self.counters.values[slot.WORKER_NUMBER] = arguments.get("worker_id", -1) + 1
-            return worker_loop(*args, **kwargs)
-
-        self._hooks.append(Patch(any_iterator, "__next__", counted_next))
-        self._hooks.append(Patch(worker_iterator, "_get_data", watched_get_data))
-        self._hooks.append(Patch(worker, "_worker_loop", numbered_worker_loop))
-
-    def _hook_training(self) -> None:
-        import torch
-        from torch.optim.optimizer import register_optimizer_step_post_hook
-
-        backward, is_compiling = torch.autograd.backward, torch.compiler.is_compiling
-
-        def counted_backward(*args: Any, **kwargs: Any) -> None:
-            if not is_compiling():
-                gate.wait()  # a thread other than the main one is stopped only here
-            backward(*args, **kwargs)
-            if not is_compiling():
-                self._count(slot.BACKWARD_CALLS)
-
-        def after_optimizer_step(*_: Any) -> None:
-            if not is_compiling():
+    def _leave_label(self, leave: Function, label: Any, *outcome: Any, **named: Any) -> Any:
+        result = leave(label, *outcome, **named)
+        name = getattr(label, "name", None)
+        if type(name) is str and outcome and outcome[0] is None:
+            if name.startswith(_BATCH_LABEL):
+                self._count(slot.BATCHES)
+            elif name.startswith(_OPTIMIZER_LABEL):
                 self._count(slot.OPTIMIZER_STEPS)
+        return result
 
-        self._hooks.append(Patch(torch.autograd, "backward", counted_backward))
-        self._hooks.append(register_optimizer_step_post_hook(after_optimizer_step))
-
-    def _await_root_module(self) -> None:
-        # A lasting hook on every module is slow and exhausts torch.compile, and one on the root would
-        # end up in its checkpoints. So catch a single call, and then patch only that module's class.
-        import torch
-
-        self._stop_counting_model_calls()
-        call = torch.nn.Module.__call__
-
-        def first_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not torch.compiler.is_compiling() and self._model_patch is not None and _is_outermost_call():
-                self._count_calls_of(type(module), id(module))
-                self.counters.values[slot.MODEL_CALLS] += 1
-            return call(module, *args, **kwargs)
-
-        self._model_patch = Patch(torch.nn.Module, "__call__", first_call)
-
-    def _count_calls_of(self, kind: type, identity: int) -> None:
-        import torch
-
-        self._stop_counting_model_calls()
-        call: Function = kind.__call__
-
-        def counted_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not torch.compiler.is_compiling() and id(module) == identity:
-                self.counters.values[slot.MODEL_CALLS] += 1
-            return call(module, *args, **kwargs)
-
-        self._model_patch = Patch(kind, "__call__", counted_call)
-
-    def _stop_counting_model_calls(self) -> None:
-        patch, self._model_patch = self._model_patch, None
-        if patch is not None:
-            patch.remove()
+    def _run_backward(self, run: Function, *args: Any, **kwargs: Any) -> Any:
+        self.backward_passes += 1
+        try:
+            result = run(*args, **kwargs)
+        finally:
+            self.backward_passes -= 1
+        if kwargs.get("accumulate_grad"):  # `autograd.grad` is no step
+            self._count(slot.BACKWARD_CALLS)
+        return result
 
 
-def _is_outermost_call() -> bool:
-    frame = inspect.currentframe()
+class _ModelCalls:
+    """Stands in for the None in `Module._compiled_call_impl`, which each call of a module reads first."""
+
+    def __init__(self, is_traced: Callable[[], bool]) -> None:
+        self.root: int | None = None
+        self._is_traced = is_traced
+
+    def __get__(self, module: object, owner: type | None = None) -> None:
+        if self._is_traced():  # `torch._dynamo.reset()` removes the callback that prevents this
+            return
+        if self.root is None and _is_outermost_call(sys._getframe(1)):
+            self.root = id(module)
+        if self.root == id(module):
+            page.values[slot.MODEL_CALLS] += 1
+
+
+def _is_outermost_call(reader: FrameType) -> bool:
+    frame: FrameType | None = reader
     while frame is not None and frame.f_code.co_name != "_call_impl":
         frame = frame.f_back
-    return frame is None
+    return frame is None and reader.f_code.co_name == "_wrapped_call_impl"
+
+
+def _await_worker(get_data: Function, iterator: Any) -> Any:
+    try:
+        page.values[slot.AWAITED_PID] = _awaited_pid(iterator)
+        return get_data(iterator)
+    finally:
+        page.values[slot.AWAITED_PID] = 0
+        page.values[slot.DELIVERIES] += 1
 
 
 def _awaited_pid(iterator: Any) -> int:
@@ -173,3 +156,19 @@ def _awaited_pid(iterator: Any) -> int:
         return int(iterator._workers[task[0] if task else 0].pid)
     except (AttributeError, LookupError, TypeError):  # these are PyTorch's private fields
         return 0
+
+
+def _become_worker(initialise: Function, info: Any, *args: Any, **kwargs: Any) -> None:
+    initialise(info, *args, **kwargs)
+    # A job may make one for its own use.
+    if any(frame.f_code.co_name == "_worker_loop" for frame, _ in traceback.walk_stack(sys._getframe())):
+        page.values[slot.WORKER_NUMBER] = info.id + 1
+
+
+def _code_of(module: ModuleType) -> list[CodeType]:
+    classes = [value for value in vars(module).values() if isinstance(value, type)]
+    members = [value for owner in (module, *classes) for value in vars(owner).values()]
+    codes = [member.__code__ for member in members if hasattr(member, "__code__")]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    return [code for code in codes if code.co_filename == module.__file__]

@@ -1,7 +1,8 @@
 """Decide when to ask a process for a census: often while it grows, and seldom otherwise."""
 
 import dataclasses
-import threading
+import json
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -11,18 +12,23 @@ from labkit.model.codec import decode
 from labkit.model.holdings import Census
 from labkit.model.trace import ProcessSample, Sample
 from labkit.model.units import MB
+from labkit.probe.messages import AskCensus, Look
 from labkit.recording.links import Link
+from labkit.recording.notes import Notes
 
 MOST_CENSUSES = 240
 _NEW_HIGH = 3 * MB
 _WORKER_START_UP = 12 * MB
 _BYTES_PER_DESCRIPTOR = 100_000  # so that open files and workers piling up count as growth too
-# Dear censuses would come too seldom to judge a short job, so the first seconds' worth come faster.
+# Slow censuses would come too seldom to judge a short job, so the first seconds' worth come faster.
 _EAGER_SECONDS = 2.0
 _EAGER_DUTY = 0.25
 _IDLE_DUTY = 0.004
 _IDLE_INTERVAL = 1.5
-_ANSWER_SECONDS = 5.0
+_ANSWER_SECONDS = 10.0
+_FAILURES_WORTH_A_NOTE = 3
+_REWRITE_SECONDS_PER_BYTE = 0.4e-9
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -38,37 +44,42 @@ class _Schedule:
 
 
 class Censuses:
-    def __init__(self, interval: float, duty: float) -> None:
+    def __init__(self, interval: float, duty: float, notes: Notes, is_forced: bool = False) -> None:
         self.taken: tuple[Census, ...] = ()
-        self._interval, self._duty = interval, duty
+        self._interval, self._duty, self._notes, self._is_forced = interval, duty, notes, is_forced
         self._schedules: dict[int, _Schedule] = {}
-        self._taking = threading.Lock()
+        self._failures_in_a_row = 0
+        self._taken_at = -1.0
 
-    def take_due(self, links: Mapping[int, Link], sample: Sample, clock: Callable[[], float]) -> bool:
-        """Take the census that is most overdue, if any is. Returns whether one was taken."""
+    def most_overdue(self, links: Mapping[int, Link], sample: Sample, now: float) -> Link | None:
         self._schedules = {pid: schedule for pid, schedule in self._schedules.items() if pid in links}
-        now = clock()
         delays = {
-            process.pid: self._overdue_by(process, links[process.pid].is_rank, sample, now)
+            process.pid: self._overdue_by(process, links[process.pid].is_main, sample, now)
             for process in sample.processes
             if process.pid in links and links[process.pid].is_listening
         }
         pid = max(delays, key=delays.__getitem__, default=None)
-        if pid is None or delays[pid] < 0:
-            return False
-        schedule = self._schedules[pid]
-        taken = self.take(links[pid], clock, sample.counts, patience=1.0)
-        schedule.asked_at = clock()
-        if taken:
-            census, has_grown, cpu_seconds = taken
+        # There are no samples during a look, so one must come between any two.
+        return (
+            links[pid] if pid is not None and delays[pid] >= 0 and sample.seconds > self._taken_at else None
+        )
+
+    def take_scheduled(self, link: Link, clock: Callable[[], float], counts: tuple[int, ...]) -> None:
+        schedule, now = self._schedules[link.pid], clock()
+        look = self.take(link, clock, counts, patience=1.0)
+        schedule.asked_at = self._taken_at = clock()
+        if look is None:  # a look that fails may have stopped the job too
+            schedule.pause = max(schedule.pause, (schedule.asked_at - now) * self._duty)
+        elif look.census:
+            later = _later_cost(self.taken[-1])
+            pause = look.pause + later
             # A rare long look is paid for by the ordinary ones around it.
-            schedule.pause = min(census.pause, 2 * schedule.pause + 0.01) if schedule.pause else census.pause
-            schedule.spent += cpu_seconds  # not the pause, or a busy machine would get fewer looks
+            schedule.pause = min(pause, 2 * schedule.pause + 0.01) if schedule.pause else pause
+            schedule.spent += look.cpu_seconds + later  # not the pause, or a busy machine would get fewer
             schedule.has_been_asked = True
             schedule.flat_looks += 1
-            if has_grown:
+            if look.has_grown:
                 _note_growth(schedule, now)
-        return taken is not None
 
     def take(
         self,
@@ -77,27 +88,29 @@ class Censuses:
         counts: tuple[int, ...],
         patience: float,
         is_last: bool = False,
-    ) -> tuple[Census, bool, float] | None:
-        with self._taking:
-            answer = link.ask("census", patience + _ANSWER_SECONDS, patience=patience, is_last=is_last)
-            if answer is None:
-                return None
-            found, has_grown, counters, cpu_seconds = answer
-            if link.worker is None:
-                counts = link.since_start(counters)
+    ) -> Look | None:
+        link.last_fault = ""
+        look = link.ask(AskCensus(patience, is_last), Look, patience + _ANSWER_SECONDS)
+        if look and look.census:
+            census = decode(Census, json.loads(look.census))
             census = dataclasses.replace(
-                decode(Census, found),
+                census,
+                pause=look.pause,
                 pid=link.pid,
                 worker=link.worker,
                 rank=link.rank,
                 seconds=clock(),
-                counts=counts,
+                counts=link.since_start(census.counts) if link.worker is None else counts,
             )
-            self.taken = _thinned((*self.taken, census))
-            return census, has_grown, cpu_seconds
+            _log.debug("looked at process %d in %.3f s: %d bytes held", link.pid, look.pause, census.held)
+            self.taken, self._failures_in_a_row = _thinned((*self.taken, census)), 0
+        elif link.last_fault:
+            self._failures_in_a_row += 1
+            if self._failures_in_a_row >= _FAILURES_WORTH_A_NOTE or is_last:
+                self._notes.add(link.last_fault)
+        return look
 
-    def _overdue_by(self, process: ProcessSample, is_rank: bool, sample: Sample, now: float) -> float:
-        is_main = is_rank or process is sample.processes[0]
+    def _overdue_by(self, process: ProcessSample, is_main: bool, sample: Sample, now: float) -> float:
         level = process.memory.anonymous or process.memory.rss
         if is_main:
             level += (process.memory.shmem or 0) + sample.device_memory
@@ -105,6 +118,8 @@ class Censuses:
         schedule = self._schedules.setdefault(
             process.pid, _Schedule(level + (0 if is_main else _WORKER_START_UP))
         )
+        if self._is_forced:
+            return now - schedule.asked_at
         if level > schedule.high + _NEW_HIGH:
             schedule.high = level
             _note_growth(schedule, now)
@@ -124,6 +139,16 @@ class Censuses:
         else:
             return -1
         return now - schedule.asked_at - gap
+
+
+def _later_cost(census: Census) -> float:
+    """After a copy, the job's first write to each page is a page fault. A step rewrites its model's state."""
+    uses = census.uses
+    return (
+        0
+        if census.devices
+        else (uses.parameters + uses.gradients + uses.optimizer) * _REWRITE_SECONDS_PER_BYTE
+    )
 
 
 def _note_growth(schedule: _Schedule, now: float) -> None:
@@ -146,8 +171,11 @@ def _thinned(censuses: tuple[Census, ...]) -> tuple[Census, ...]:
     by_pid: dict[int, list[Census]] = {}
     for census in censuses:
         by_pid.setdefault(census.pid, []).append(census)
-    if len(by_pid) > MOST_CENSUSES // 12:  # workers go first, and of those the ones that ended long ago
-        oldest = min(by_pid, key=lambda pid: (by_pid[pid][-1].worker is None, by_pid[pid][-1].seconds))
+    if len(by_pid) > MOST_CENSUSES // 12:  # workers go first, then those that were seldom worth a look
+        oldest = min(
+            by_pid,
+            key=lambda pid: (by_pid[pid][-1].worker is None and len(by_pid[pid]), by_pid[pid][-1].seconds),
+        )
         return tuple(census for census in censuses if census.pid != oldest)
     gaps = [
         (after.seconds - before.seconds, id(census))

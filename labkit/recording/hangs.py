@@ -19,8 +19,7 @@ _WATCH_LOOP_SECONDS = 0.5
 
 
 class HangWatch:
-    def __init__(self, root: int, hang_after: float) -> None:
-        self._root = root
+    def __init__(self, hang_after: float) -> None:
         self._hang_after = hang_after
         self._waits: dict[int, tuple[object, float]] = {}  # pid -> its progress, and how long unchanged
         self._checked_at = time.monotonic()
@@ -64,7 +63,7 @@ class HangWatch:
         """A value that changes while `link` gets what it waits for, or None if it waits for nothing."""
         if link.awaited_pid:
             return link.deliveries
-        if link.pid == self._root and (children := _other_children(link, links)):
+        if link.is_main and (children := _other_children(link, links)):
             # What a plain child delivers cannot be seen, but one that is blocked uses no CPU.
             blocked = [(child.pid, _cpu_ticks(child.pid)) for child in children if _is_on_lock(child.pid)]
             return link.counts, blocked, [activity_of(child.pid) == "running" for child in children]
@@ -92,7 +91,7 @@ def _examine(waiter: Link, links: Mapping[int, Link]) -> list[StuckProcess]:
 
 
 def _other_children(parent: Link, links: Mapping[int, Link]) -> list[Link]:
-    others = [link for link in links.values() if link is not parent]
+    others = [link for link in links.values() if link is not parent and link.greeting.is_child]
     return [link for link in others if link.worker is None and not link.is_rank]
 
 
@@ -101,7 +100,7 @@ def look_at(link: Link, is_suspect: bool = False) -> StuckProcess:
     # Asked before the stack, since answering makes a running process wait for the GIL.
     activity = activity_of(link.pid)
     stack = _stack_down_to_its_loop(link) if is_suspect and activity == "running" else link.stack()
-    lost = link.lost_threads
+    lost = link.greeting.lost_threads
     return StuckProcess(
         link.pid, link.worker, activity, stack, (), lost is not None, tuple(lost or ()), link.rank
     )

@@ -1,183 +1,210 @@
-"""The recorder's end of its connections to probes."""
+"""The recorder's end of its connection to one probe."""
 
 import contextlib
+import logging
 import os
-import secrets
-import shutil
-import socket
-import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeVar
 
-from labkit.model.codec import decode
-from labkit.model.errors import LabkitError
 from labkit.model.frame import Frame
+from labkit.model.trace import DeviceSample
 from labkit.probe import counters as slot
-from labkit.probe.channel import Channel, is_readable, is_same_user, read_whole
-from labkit.probe.counters import Counters
-from labkit.probe.stacks import DUMP_SIGNAL, parse_dump
+from labkit.probe.channel import Channel
+from labkit.probe.counters import read_counters
+from labkit.probe.descriptors import read_whole
+from labkit.probe.dumps import DUMP_SIGNAL
+from labkit.probe.messages import (
+    AskCell,
+    AskStacks,
+    AskStatus,
+    Cell,
+    Ending,
+    Fault,
+    Greeting,
+    Look,
+    Question,
+    StacksWritten,
+    Status,
+)
+from labkit.recording.notes import Notes
+from labkit.recording.stacks import StackReader
+from labkit.system.processes import handles_signal
 
+Answer = TypeVar("Answer", Cell, Look, StacksWritten, Status)
 
-def require_unix() -> None:
-    if not hasattr(os, "fork"):
-        raise LabkitError("Recording needs Linux or macOS. On Windows, run labkit inside WSL 2.")
+_QUICK_SECONDS = 0.2  # a job that lets go of the GIL answers much sooner
+_log = logging.getLogger(__name__)
 
 
 class Link:
     """One process that has a probe."""
 
-    def __init__(self, channel: Channel, report_fault: Callable[[str], None]) -> None:
-        greeting = channel.receive()
-        counters, self._dump_file = greeting["descriptors"]
-        self.pid: int = greeting["pid"]
-        self._thread_id = greeting["thread"]
-        self._counts_before = greeting["counts"]
-        self.lost_threads: list[str] | None = greeting["lost_threads"]
-        self.rank: int | None = None
-        self.world_size: int | None = None
+    def __init__(self, channel: Channel, notes: Notes) -> None:
+        self.greeting, (self._counters_file, self._dump_file) = channel.receive_with_descriptors(Greeting)
+        self.pid = (channel.peer() or (0,))[0] or self.greeting.pid  # a container numbers it differently
+        self.rank, self.world_size = self.greeting.rank, self.greeting.world_size
         self.collectives: int | None = None
-        self._was_started_as_rank = greeting["rank"] is not None and not greeting["is_child"]
-        self._note_rank(greeting["rank"])
-        self._counters = Counters(counters)
-        self._channel = channel
-        self._report_fault = report_fault
-        self._asking = threading.Lock()
+        self.devices: tuple[DeviceSample, ...] = ()
+        self.ending: Ending | None = None
+        self.last_stack: tuple[Frame, ...] = ()
+        self.last_fault = ""
+        self.asked_at = self.stack_seen_at = 0.0
+        self.alive_at = time.monotonic()
+        self.is_open = True  # the probe may still answer
+        self._channel, self._notes = channel, notes
+        self._stacks = StackReader(self.greeting.folders, self._ask_for_cell)
+        self._asking, self._reading = threading.RLock(), threading.Lock()
         self._unanswered = False
-        self.is_open = True
+        self._last_counters: list[int] | None = None
 
     @property
     def counts(self) -> tuple[int, ...]:
-        return self.since_start(self._counters.values)
-
-    @property
-    def is_ending(self) -> bool:
-        return bool(self._counters.values[slot.IS_ENDING])
-
-    @property
-    def is_listening(self) -> bool:
-        """False while an earlier question is still unanswered."""
-        return not self._unanswered or self._channel.poll(0)
-
-    @property
-    def is_rank(self) -> bool:
-        """A rank's own children have its number too, through the environment."""
-        is_trainer = self._was_started_as_rank or self.collectives is not None
-        return self.rank is not None and self.worker is None and is_trainer
-
-    def review(self) -> None:
-        """Let the probe adjust its hooks, and learn where it stands in a distributed job."""
-        if (answer := self.ask("review", timeout=0.2)) is not None:
-            self._note_rank(answer[0])
-            self.collectives = self.collectives if answer[1] is None else answer[1]
-
-    def _note_rank(self, place: Sequence[int] | None) -> None:
-        if place:
-            self.rank, self.world_size = place
-
-    def since_start(self, values: Sequence[int]) -> tuple[int, ...]:
-        return tuple(values[index] - self._counts_before[index] for index in range(slot.STEP_COUNTERS))
+        return self.since_start(self._counters)
 
     @property
     def worker(self) -> int | None:
-        number = self._counters.values[slot.WORKER_NUMBER]
+        number = self._counters[slot.WORKER_NUMBER]
         return number - 1 if number else None
 
     @property
     def awaited_pid(self) -> int:
-        return self._counters.values[slot.AWAITED_PID]
+        return self._counters[slot.AWAITED_PID]
 
     @property
     def deliveries(self) -> int:
-        return self._counters.values[slot.DELIVERIES]
+        return self._counters[slot.DELIVERIES]
 
-    def ask(self, question: str, timeout: float, **arguments: Any) -> Any:
+    @property
+    def copies(self) -> int:
+        """It changes when a throwaway copy is made or ends, and is odd while one exists."""
+        return self._counters[slot.COPIES]
+
+    @property
+    def is_listening(self) -> bool:
+        """False while an earlier question is still unanswered."""
+        return self.is_open and (not self._unanswered or self._channel.poll(0))
+
+    @property
+    def is_rank(self) -> bool:
+        """A rank's own children have its number too, through the environment."""
+        was_started_as_rank = self.greeting.rank is not None and not self.greeting.is_child
+        is_trainer = was_started_as_rank or self.collectives is not None
+        return self.rank is not None and self.worker is None and is_trainer
+
+    @property
+    def is_main(self) -> bool:
+        """A program of its own, or a child that trains. The others, such as a pool's, get fewer looks."""
+        trains = self.is_rank or any(self.counts) or bool(self.devices)
+        return self.worker is None and (trains or not self.greeting.is_child)
+
+    def since_start(self, values: Sequence[int]) -> tuple[int, ...]:
+        return tuple(now - before for now, before in zip(values, self.greeting.counts, strict=False))
+
+    def ask(self, question: Question, kind: type[Answer], timeout: float = _QUICK_SECONDS) -> Answer | None:
         """The probe's answer, or None if it failed or the job kept the GIL for `timeout` seconds."""
-        with self._asking, contextlib.suppress(EOFError):
+        with self._asking:
             deadline = time.monotonic() + timeout
-            if not self.is_open:
+            self._receive(deadline)  # never pile questions up behind a job that is not listening
+            if self._unanswered or not self.is_open:
                 return None
-            if self._unanswered:  # never pile questions up behind a job that is not listening
-                if not self._channel.poll(timeout):
-                    return None
-                self._channel.receive()
-            self._channel.send({"ask": question, "with": arguments})
-            self._unanswered = not self._channel.poll(max(deadline - time.monotonic(), 0))
-            if not self._unanswered:
-                reply = self._channel.receive()
-                if "fault" in reply:
-                    self._report_fault(f"labkit failed to read the job's {question} ({reply['fault']}).")
-                return reply.get("answer")
-        return None
+            with contextlib.suppress(EOFError):
+                self._channel.send(question)
+            self._unanswered = True
+            answer = self._receive(deadline)
+            return answer if isinstance(answer, kind) else None
 
-    def stack(self) -> tuple[Frame, ...]:
-        if (answer := self.ask("stack", timeout=1)) is not None:
-            return decode(tuple[Frame, ...], answer)
-        return self._dumped_stack()
+    def has_news(self) -> bool:
+        """Whether the probe has spoken, or hung up, without being asked."""
+        return self.is_open and not self._unanswered and self._channel.poll(0)
+
+    def hear(self) -> None:
+        """Take in what the probe has sent since the last question."""
+        with self._asking:
+            self._receive(0)
+
+    def update_status(self) -> None:
+        self.asked_at = time.monotonic()
+        if status := self.ask(AskStatus(), Status):
+            self.devices = status.devices
+            self.collectives = self.collectives if status.collectives is None else status.collectives
+            if status.rank is not None:
+                self.rank, self.world_size = status.rank, status.world_size
+
+    def stack(self, patience: float = 1.0) -> tuple[Frame, ...]:
+        """Where it stands. A process that keeps the GIL for `patience` seconds is asked by a signal."""
+        return self.note_stack(patience) or self.stack_by_signal()
+
+    def note_stack(self, patience: float = _QUICK_SECONDS) -> tuple[Frame, ...]:
+        return self._take_stack() if self.ask(AskStacks(), StacksWritten, patience) else ()
+
+    def stack_by_signal(self) -> tuple[Frame, ...]:
+        with contextlib.suppress(OSError):
+            if DUMP_SIGNAL and self.is_open and handles_signal(self.pid, DUMP_SIGNAL):  # or it would die
+                start = size = os.fstat(self._dump_file).st_size
+                os.kill(self.pid, DUMP_SIGNAL)
+                for _ in range(100):
+                    time.sleep(0.01)
+                    previous, size = size, os.fstat(self._dump_file).st_size
+                    if start < size == previous:
+                        return self._take_stack()
+        return ()
+
+    def crash(self) -> tuple[str, tuple[Frame, ...]] | None:
+        """For a process that has ended: the kind of crash and its stack, if it crashed."""
+        return self._stacks.of_crash(self._dump(), self.greeting.thread)
 
     def hang_up(self) -> None:
         self._channel.hang_up()
 
     def close(self) -> None:
         self.hang_up()
-        with self._asking:
-            if self.is_open:
-                self.is_open = False
+        with self._asking, self._reading:
+            self.is_open = False
+            if self._last_counters is None:
+                self._last_counters = read_counters(self._counters_file)
                 self._channel.close()
-                self._counters.close()
+                os.close(self._counters_file)
                 os.close(self._dump_file)
 
-    def _dumped_stack(self) -> tuple[Frame, ...]:
-        with self._asking, contextlib.suppress(OSError):
-            # A probe that has hung up has also dropped its handler, and the signal would kill the job.
-            if DUMP_SIGNAL and self.is_open and not self._channel.poll(0):
-                start = size = os.fstat(self._dump_file).st_size
-                os.kill(self.pid, DUMP_SIGNAL)
-                for _ in range(40):
-                    time.sleep(0.05)
-                    previous, size = size, os.fstat(self._dump_file).st_size
-                    if start < size == previous:
-                        break
-                dump = read_whole(self._dump_file)[start:].decode(errors="replace")
-                return tuple(parse_dump(dump, self._thread_id))
-        return ()
+    @property
+    def _counters(self) -> list[int]:
+        with self._reading:
+            return self._last_counters or read_counters(self._counters_file)
 
-
-class Listener:
-    """A socket that only this user's processes can talk to."""
-
-    def __init__(self, report_fault: Callable[[str], None]) -> None:
-        require_unix()
-        self._report_fault = report_fault
-        # Linux's abstract names need no file. Elsewhere a private folder keeps other users out.
-        self._folder = None if sys.platform == "linux" else tempfile.mkdtemp(prefix="labkit-")
-        self.address = f"{self._folder}/socket" if self._folder else f"\0labkit-{secrets.token_hex(12)}"
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.bind(self.address)
-        self._socket.listen(1024)
-        self._silent: list[Channel] = []
-
-    def new_links(self) -> list[Link]:
-        while is_readable(self._socket.fileno(), 0):
-            connection, _ = self._socket.accept()
-            if is_same_user(connection):
-                self._silent.append(Channel(connection))
-            else:
-                connection.close()
-        links = []
-        for channel in [channel for channel in self._silent if channel.poll(0)]:
-            self._silent.remove(channel)
+    def _receive(self, deadline: float) -> object:
+        """Wait for the answer that is due, if one is."""
+        answer: object = None
+        while self.is_open and self._channel.poll(deadline - time.monotonic() if self._unanswered else 0):
             try:
-                links.append(Link(channel, self._report_fault))
+                message: object = self._channel.receive(Ending, Fault, Status, StacksWritten, Cell, Look)
             except EOFError:
-                channel.close()
-        return links
+                self.is_open = False
+                break
+            if isinstance(message, Ending):
+                _log.info("process %d ends: %s", self.pid, message.outcome)
+                self.ending, self.alive_at = message, time.monotonic()
+                continue
+            answer, self._unanswered = message, False
+            if isinstance(message, Fault):
+                _log.info("process %d: %s", self.pid, message.text)
+                self.last_fault = message.text
+                if not message.may_pass:
+                    self._notes.add(message.text)
+        return answer
 
-    def close(self) -> None:
-        self._socket.close()
-        for channel in self._silent:
-            channel.close()
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+    def _ask_for_cell(self, file: str) -> Cell | None:
+        return self.ask(AskCell(file), Cell) if self.is_listening else None
+
+    def _dump(self) -> str:
+        with self._reading:
+            return "" if self._last_counters else read_whole(self._dump_file).decode(errors="replace")
+
+    def _take_stack(self) -> tuple[Frame, ...]:
+        dump = self._dump()
+        if len(dump) > 20_000 and not self._stacks.of_crash(dump, 0):
+            os.ftruncate(self._dump_file, 0)
+        if stack := self._stacks.of_thread(dump, self.greeting.thread):
+            self.last_stack, self.stack_seen_at = stack, time.monotonic()
+        return stack

@@ -1,229 +1,237 @@
-"""The one recorder behind trials, monitored cells and scripts. It never runs in the process it measures."""
+"""Measure a job. The recorder never runs in the process that it measures."""
 
 import contextlib
+import logging
+import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from datetime import UTC, datetime
 
-from labkit.model.codec import decode
-from labkit.model.trace import DeviceSample, Hang, Outcome, Room, Sample, Trace
-from labkit.probe.counters import STEP_COUNTERS
+from labkit.model.trace import Hang, Outcome, Room, Sample, Trace
+from labkit.model.units import MB
+from labkit.recording.budget import allow_last_look, is_over_budget
 from labkit.recording.censuses import Censuses
 from labkit.recording.driver import DriverFigures
+from labkit.recording.endings import End, last_seen
 from labkit.recording.hangs import HangWatch
-from labkit.recording.links import Link, Listener
+from labkit.recording.job import Job
+from labkit.recording.links import Link
+from labkit.recording.notes import Notes
 from labkit.recording.sampler import Sampler
-from labkit.recording.standstill import StandstillWatch
+from labkit.recording.settings import Settings
+from labkit.recording.standstill import Judge, StandstillWatch
 from labkit.recording.timeline import Timeline
 from labkit.system.limits import memory_limit
-from labkit.system.memory import HAS_PSS
+from labkit.system.processes import has_ended
 
-# Samples of many workers are dear, and a short job would get too few.
+# Sampling many workers is slow, and a short job would get too few samples.
 _EAGER_SECONDS, _EAGER_DUTY = 2.0, 0.25
-_NO_PSS = "This system has no PSS, so pages that processes share are not counted exactly."
-
-
-@dataclass(frozen=True)
-class Settings:
-    label: str = ""
-    max_memory: int | None = None
-    max_device_memory: int | None = None  # allocated, on any one device
-    hang_after: float = 60.0
-    stop_on_hang: bool = False
-    time_limit: float | None = None
-    interval: float = 0.1  # the least time between samples
-    duty: float = 0.05  # the most of one core that sampling may take
-    census_interval: float = 0.25  # the least time between censuses of a growing process
-    census_duty: float = 0.03  # the most of a growing process's time that censuses may take
-    from_outside: bool = False  # the job has no probe
+_STACK_SECONDS = 0.25  # between notes of where a main process stands
+_MINOR_STATUS_SECONDS = 1.0
+_ROOM_FOR_A_COPY = 100 * MB  # and page tables, which take less than a hundredth of the job
+_NO_ROOM = "Memory was nearly full for a time, so labkit did not look at the job's variables then."
+_log = logging.getLogger(__name__)
 
 
 class Recorder:
-    """Samples on one thread, and questions probes on another, since they may be slow to answer.
+    """Samples on one thread, and questions probes on another, since they may be slow to answer."""
 
-    It stops nothing itself: `breach` names the limit that was passed, and `on_breach` acts on it.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.breach: Outcome | None = None
-        self._notes: list[str] = [] if HAS_PSS else [_NO_PSS]
-        self._listener = Listener(self.note)
-        self.address = self._listener.address
-        self._links: dict[int, Link] = {}  # replaced, never changed, so other threads can read it
-        self._counts = (0,) * STEP_COUNTERS
+    def __init__(self, settings: Settings, job: Job, notes: Notes, judge: Judge) -> None:
+        self._settings, self._job, self._notes = settings, job, notes
+        is_forced = bool(os.environ.get("LABKIT_FORCE_LOOKS"))  # for tests of harm
+        self._interval = 0.005 if is_forced else settings.interval
+        self._duty = 1.0 if is_forced else settings.duty
         self._timeline = Timeline()
-        self._devices: tuple[DeviceSample, ...] = ()
         self._driver = DriverFigures()
-        self._devices_by_pid: dict[int, tuple[DeviceSample, ...]] = {}
+        self._censuses = Censuses(settings.census_interval, settings.census_duty, notes, is_forced)
+        self._standstill_watch = StandstillWatch(settings.hang_after, judge)
+        self._hang_watch = HangWatch(settings.hang_after)
         self._hang: Hang | None = None
-        self._standstill_watch = StandstillWatch(settings.hang_after)
-        self._censuses = Censuses(settings.census_interval, settings.census_duty)
         self._room: Room | None = None
-        self._has_last_census = False
-        self._stopping = threading.Event()
-        self._threads: list[threading.Thread] = []
-        self._sampler: Sampler | None = None
-
-    def start(
-        self, pid: int, server: int | None = None, on_breach: Callable[[], None] = lambda: None
-    ) -> None:
-        """Take the first sample, and go on in the background."""
-        self._pid = pid
-        self._on_breach = on_breach
-        self._sampler = Sampler(pid, server, by_name=self.settings.from_outside)
-        self._hang_watch = HangWatch(pid, self.settings.hang_after)
-        self._started_at = self._reviewed_at = time.monotonic()
         self._room_read_at = 0.0
-        self._sample()
-        for job in (self._sample, self._question):
-            self._threads.append(threading.Thread(target=self._repeat, args=(job,), daemon=True))
-            self._threads[-1].start()
-
-    def finish(self) -> None:
-        """Take a last look, while the job stands still at its end."""
-        self._stop_threads()
-        if self._sampler and not self.breach:
-            self._read_devices()
-            self._hang = None
-            self._sample()
-            self._take_last_census(patience=1)
+        self._breach: End | None = None  # the limit that was passed
+        self._sampler: Sampler | None = None
+        self._sampling = threading.Lock()
+        self._is_over, self._has_news, self._has_last_look = (threading.Event() for _ in range(3))
+        self._threads: list[threading.Thread] = []
+        self._started = datetime.now(UTC).isoformat(timespec="seconds")
 
     @property
-    def root(self) -> Link | None:
-        return self._links.get(self._pid)
+    def has_started(self) -> bool:
+        return self._sampler is not None
 
-    def close(self) -> None:
-        self._stopping.set()
-        for link in self._links.values():
+    def start(self, pid: int, server: int | None, stop_job: Callable[[], None]) -> None:
+        """Take the first sample, and go on in the background. `stop_job` is called at a limit."""
+        self._pid, self._stop_job = pid, stop_job
+        self._sampler = Sampler(pid, self._notes, server, by_name=self._settings.from_outside)
+        self._started_at = time.monotonic()
+        self._sample()
+        self._has_news.set()
+        for work, wakes in ((self._sample_and_limit, self._is_over), (self._question, self._has_news)):
+            self._threads.append(threading.Thread(target=self._repeat, args=(work, wakes), daemon=True))
+            self._threads[-1].start()
+
+    def attend(self) -> None:
+        """A process that waits for its last look should not wait for the next round of questions."""
+        if any(link.has_news() for link in self._job.links.values()):
+            self._has_news.set()
+
+    def stop(self) -> None:
+        self._is_over.set()
+        self._has_news.set()
+        for link in self._job.links.values():
             link.hang_up()
-        self._stop_threads()
-        for link in self._links.values():
-            link.close()
-        self._listener.close()
-
-    def note(self, text: str) -> None:
-        if text not in self._notes and len(self._notes) < 20:
-            self._notes.append(text)
-
-    @contextlib.contextmanager
-    def faults_as_notes(self, task: str) -> Iterator[None]:
-        """labkit's own fault must cost neither the job nor the recording."""
-        try:
-            yield
-        except EOFError:
-            raise  # the other end is gone
-        except Exception as error:
-            self.note(f"labkit failed to {task} ({type(error).__name__}: {error}).")
-
-    def trace(self, outcome: Outcome = "running", error: str | None = None) -> Trace:
-        """What has been measured so far. A passed limit overrides the outcome that it led to."""
-        standstill = None if (self.breach or outcome) == "finished" else self._standstill_watch.standstill
-        return Trace(
-            label=self.settings.label,
-            outcome=self.breach or outcome,
-            samples=tuple(self._timeline.samples),
-            budget=self.settings.max_memory,
-            hang=self._standstill_watch.explain(self._hang) if standstill else self._hang,
-            error=None if self.breach else error,
-            notes=tuple(self._notes),
-            censuses=self._censuses.taken,
-            room=self._room,
-            watched_from_outside=self.settings.from_outside,
-            world_size=self._standstill_watch.world_size,
-            standstill=standstill,
-        )
-
-    def _stop_threads(self) -> None:
-        self._stopping.set()
         for thread in self._threads:
             thread.join()
 
-    def _repeat(self, job: Callable[[], None]) -> None:
-        cost, duty = 0.0, self.settings.duty
-        while not self._stopping.wait(max(self.settings.interval, cost / duty - cost)):
-            before = time.thread_time()
-            with contextlib.suppress(EOFError), self.faults_as_notes("record"):
-                job()
-            cost = time.thread_time() - before
-            duty = max(self.settings.duty, _EAGER_DUTY if time.thread_time() < _EAGER_SECONDS else 0)
+    def trace(self, end: End) -> Trace:
+        """What has been measured so far. A passed limit overrides the end that it led to."""
+        end = self._breach or end
+        standstill = None if end.outcome == "finished" else self._standstill_watch.standstill
+        return Trace(
+            label=self._settings.label,
+            outcome=end.outcome,
+            samples=tuple(self._timeline.samples),
+            budget=self._settings.max_memory,
+            hang=self._standstill_watch.explain(self._hang) if standstill else self._hang,
+            error=end.error,
+            notes=self._notes.texts,
+            censuses=self._censuses.taken,
+            room=self._room,
+            watched_from_outside=self._settings.from_outside,
+            world_size=self._standstill_watch.world_size,
+            standstill=standstill,
+            started=self._started,
+            last_place=self._where().place if end.outcome == "running" else end.place,
+            unprobed=self._sampler.count_unprobed() if self._sampler else 0,
+        )
 
-    def _sample(self) -> None:
-        assert self._sampler is not None
-        if self.breach:
-            return
-        new_links = self._listener.new_links()
-        for link in new_links:
-            if replaced := self._links.get(link.pid):
-                replaced.close()
-            self._links = {**self._links, link.pid: link}
-        measured = self._sampler.measure(self._links)
-        self._count_steps()
-        if measured is None:
-            return
-        memory, processes = measured
-        seconds = self._seconds()
-        if time.monotonic() - self._room_read_at > 2:
-            limit, self._room_read_at = memory_limit(self._pid), time.monotonic()
-            self._room = Room(limit.total, limit.source, min(memory + limit.available, limit.total))
-        self._timeline.append(Sample(seconds, self._counts, memory, processes, self._devices))
-        self._drop_links_except({process.pid for process in processes} | {link.pid for link in new_links})
-        fullest_device = max((device.allocated for device in self._devices), default=0)
-        levels = (memory, self.settings.max_memory), (fullest_device, self.settings.max_device_memory)
-        if any(budget and level > budget for level, budget in levels):
-            self._take_last_census(patience=0.2)
-            self._pass_limit("over-budget")
-        elif self.settings.time_limit and seconds > self.settings.time_limit:
-            self._pass_limit("time-limit")
+    def _repeat(self, work: Callable[[], None], wakes: threading.Event) -> None:
+        cost, duty = 0.0, self._duty
+        while True:
+            wakes.wait(max(self._interval, cost / duty - cost))
+            if self._is_over.is_set():
+                return
+            before = time.thread_time()
+            with self._notes.of_faults("record"), contextlib.suppress(EOFError):
+                work()
+            cost = time.thread_time() - before
+            duty = max(self._duty, _EAGER_DUTY if time.thread_time() < _EAGER_SECONDS else 0)
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self._started_at, 3)
 
-    def _take_last_census(self, patience: float) -> None:
-        if self.root and not self._has_last_census:
-            self._has_last_census = True
-            for link in [link for link in self._links.values() if link is self.root or link.is_rank]:
-                self._censuses.take(link, self._seconds, self._counts, patience, is_last=True)
+    def _sample(self) -> Sample | None:
+        assert self._sampler is not None
+        with self._sampling:
+            self._job.admit()
+            measured = None if self._breach else self._sampler.measure(self._job.links)
+            if measured is None:
+                return None
+            memory, processes = measured
+            self._job.note_alive({process.pid for process in processes})
+            if time.monotonic() - self._room_read_at > 2:
+                limit, self._room_read_at = memory_limit(self._pid), time.monotonic()
+                self._room = Room(limit.total, limit.source, min(memory + limit.available, limit.total))
+            devices = self._driver.add_to({link.pid: link.devices for link in self._job.trainers})
+            sample = Sample(self._seconds(), self._job.count_steps(), memory, processes, devices)
+            self._timeline.append(sample)
+            return sample
 
-    def _count_steps(self) -> None:
-        # The loop may run in a child, as it does under a launcher.
-        counts = [link.counts for link in self._links.values() if link.worker is None]
-        self._counts = tuple(map(max, zip(self._counts, *counts, strict=True)))
+    def _sample_and_limit(self) -> None:
+        sample = self._sample()
+        if sample and is_over_budget(sample, self._settings):
+            self._breach = End("over-budget")
+            self._has_news.set()
+            allow_last_look(self._has_last_look, sample)
+            self._end_job("over-budget")
+        elif not self._breach and self._seconds() > (self._settings.time_limit or float("inf")):
+            self._end_job("time-limit")
 
-    def _drop_links_except(self, alive: set[int]) -> None:
-        ended = [link for pid, link in self._links.items() if pid not in alive]
-        self._links = {pid: link for pid, link in self._links.items() if pid in alive}
-        for link in ended:
-            link.close()
+    def _end_job(self, outcome: Outcome) -> None:
+        _log.info("stopping the job: %s", outcome)
+        link = self._busiest()
+        if link and time.monotonic() - link.stack_seen_at > _STACK_SECONDS / 5:
+            link.stack_by_signal()
+        self._breach = self._where(outcome)
+        self._is_over.set()
+        self._stop_job()
+
+    def _busiest(self) -> Link | None:
+        """The trainer that has made most steps, failing that the largest. A launcher is neither."""
+        sizes = {p.pid: p.memory.rss for sample in self._timeline.samples[-1:] for p in sample.processes}
+        return max(
+            self._job.trainers, key=lambda link: (sum(link.counts), sizes.get(link.pid, 0)), default=None
+        )
+
+    def _where(self, outcome: Outcome = "running") -> End:
+        link = self._busiest()
+        return End(outcome, place=last_seen(link) if link else None)
 
     def _question(self) -> None:
-        if self.breach:
+        self._has_news.clear()
+        if self._breach:
+            if not self._has_last_look.is_set():
+                self._take_last_looks([link for link in self._job.trainers if link.is_main], patience=0.2)
+                self._has_last_look.set()
             return
-        self._read_devices()
-        if time.monotonic() - self._reviewed_at > 1:
-            self._reviewed_at = time.monotonic()
-            for link in self._links.values():
-                if link.worker is None and link.is_listening:
-                    link.review()
-        hang = self._hang_watch.check(self._links)
-        if not self.breach:
-            self._standstill_watch.check(self._links)
+        for link in self._job.links.values():
+            self._follow(link)
+        if not self._is_over.is_set():
+            self._watch_for_hangs()
+        if self._timeline.samples and not (self._hang or self._breach or self._is_over.is_set()):
+            self._look_if_due(self._timeline.samples[-1])
+
+    def _follow(self, link: Link) -> None:
+        link.hear()
+        if link.is_open and link.ending and link.ending.awaits_last_look:
+            self._see_off(link)
+        elif not link.is_open:
+            if has_ended(link.pid):
+                self._job.dismiss(link)
+        elif link.worker is None and link.is_listening:
+            if link.is_main or time.monotonic() - link.asked_at > _MINOR_STATUS_SECONDS:
+                link.update_status()
+            if link.is_main and link.is_listening and time.monotonic() - link.stack_seen_at > _STACK_SECONDS:
+                link.note_stack()
+
+    def _see_off(self, link: Link) -> None:
+        """Take a last look at a process that stands still at its end, and let it go."""
+        is_root = link.pid == self._pid
+        link.update_status()
+        self._sample()
+        ranks = [other for other in self._job.trainers if is_root and other.is_rank and other is not link]
+        self._take_last_looks([link, *ranks], patience=1)
+        if is_root:  # what Python frees as it exits is no part of the run
+            self._hang = None
+            self._is_over.set()
+        link.hang_up()
+
+    def _take_last_looks(self, links: list[Link], patience: float) -> None:
+        for link in links:
+            link.note_stack()
+            if self._has_room_for_a_copy():
+                self._censuses.take(link, self._seconds, self._job.count_steps(), patience, is_last=True)
+
+    def _watch_for_hangs(self) -> None:
+        links = {pid: link for pid, link in self._job.links.items() if link.is_open}
+        hang = self._hang_watch.check(links)
+        if not self._breach:
+            self._standstill_watch.check(links)
             self._hang = hang
-            if self.settings.stop_on_hang and self._standstill_watch.explain(hang):
-                self._pass_limit("hung")
-        may_look = self._timeline.samples and not (hang or self.breach or self._has_last_census)
-        if may_look and self._censuses.take_due(self._links, self._timeline.samples[-1], self._seconds):
+            if self._settings.stop_on_hang and self._standstill_watch.explain(hang):
+                self._end_job("hung")
+
+    def _look_if_due(self, sample: Sample) -> None:
+        link = self._censuses.most_overdue(self._job.links, sample, self._seconds())
+        if link and self._has_room_for_a_copy():
+            self._censuses.take_scheduled(link, self._seconds, sample.counts)
             self._hang_watch.overlook_pause()
 
-    def _read_devices(self) -> None:
-        trainers = {pid: link for pid, link in self._links.items() if pid == self._pid or link.is_rank}
-        known = {pid: devices for pid, devices in self._devices_by_pid.items() if pid in trainers}
-        for pid, link in trainers.items():
-            if (answer := link.ask("devices", timeout=0.2)) is not None:
-                known[pid] = decode(tuple[DeviceSample, ...], answer)
-        self._devices_by_pid, self._devices = known, self._driver.add_to(known)
-
-    def _pass_limit(self, outcome: Outcome) -> None:
-        self.breach = self.breach or outcome
-        self._on_breach()
+    def _has_room_for_a_copy(self) -> bool:
+        used = self._timeline.samples[-1].memory if self._timeline.samples else 0
+        has_room = self._room is None or self._room.reachable - used > _ROOM_FOR_A_COPY + used / 100
+        if not has_room:
+            self._notes.add(_NO_ROOM)
+        return has_room

@@ -1,52 +1,83 @@
 """One look at a process tree, from outside."""
 
+import collections
 from collections.abc import Mapping
 
 from labkit.model.trace import ProcessSample
 from labkit.recording.links import Link
+from labkit.recording.notes import Notes
 from labkit.system.activity import activity_of
-from labkit.system.memory import HAS_PSS, read_memory
-from labkit.system.processes import Descendants, is_loader_worker
+from labkit.system.memory import read_memory
+from labkit.system.processes import Descendants, is_loader_worker, is_python_program
+from labkit.system.shared_memory import queued_bytes
+
+_NO_PSS = "This system has no PSS, so pages that processes share are not counted exactly."
+_SAMPLES_TO_CONNECT = 20  # a Python that has no probe after this many never gets one
 
 
 class Sampler:
-    def __init__(self, pid: int, server: int | None = None, by_name: bool = False) -> None:
+    def __init__(self, pid: int, notes: Notes, server: int | None = None, by_name: bool = False) -> None:
         """`server` is the fork server that `pid` came from, which also adopts its orphans.
 
         With `by_name`, workers are recognised by their process name, and numbered by age.
         """
         self._by_name = by_name
-        self._pid = pid
+        self._pid, self._notes = pid, notes
         self._server = server
         self._descendants = Descendants(server or pid)
+        self._samples_without_probe: collections.Counter[int] = collections.Counter()
+        self._unprobed = 0
 
     def measure(self, links: Mapping[int, Link]) -> tuple[int, tuple[ProcessSample, ...]] | None:
-        """The tree's memory and its processes, or None once the main process has ended."""
+        """The tree's memory and its processes, or None if the main process has ended or is being copied."""
+        copies = _copies(links)
+        if any(count % 2 for count in copies):
+            return None  # a throwaway copy shares every page, and its process stands still
         # A fork or an exit between two reads would count shared pages twice, or not at all.
         for _ in range(3):
-            others = self._others()
+            others = self._others(links)
             readings = {pid: read_memory(pid, shares_pages=bool(others)) for pid in (self._pid, *others)}
             lent = self._lent_by_server() if others else 0
-            if self._others() == others:
+            if self._others(links) == others:
                 break
-        if readings[self._pid] is None:
+        if (root := readings[self._pid]) is None or _copies(links) != copies:
             return None
+        if others and root.memory.pss is None:
+            self._notes.add(_NO_PSS)
+        found = {pid: reading for pid, reading in readings.items() if reading}
         workers = {pid: link.worker for pid, link in links.items()}
         ranks = {pid: link.rank for pid, link in links.items()}
         if self._by_name:
             workers = {pid: number for number, pid in enumerate(filter(is_loader_worker, others))}
+        else:
+            self._note_unprobed([pid for pid in found if pid not in links])
         processes = tuple(
             ProcessSample(pid, reading.memory, workers.get(pid), activity_of(pid), ranks.get(pid))
-            for pid, reading in readings.items()
-            if reading
+            for pid, reading in found.items()
         )
-        return lent + sum(reading.share for reading in readings.values() if reading), processes
+        queued = queued_bytes(found, sum(reading.shared for reading in found.values())) if others else 0
+        return lent + queued + sum(reading.share for reading in found.values()), processes
 
-    def _others(self) -> list[int]:
-        pids = self._descendants.pids()
-        return [pid for pid in pids if pid != self._pid and read_memory(pid, shares_pages=False)]
+    def count_unprobed(self) -> int:
+        """How many Python programs ran without a probe."""
+        return self._unprobed
+
+    def _note_unprobed(self, pids: list[int]) -> None:
+        counts = collections.Counter({pid: self._samples_without_probe[pid] + 1 for pid in pids})
+        self._unprobed += sum(counts[pid] == _SAMPLES_TO_CONNECT and is_python_program(pid) for pid in pids)
+        self._samples_without_probe = counts
+
+    def _others(self, links: Mapping[int, Link]) -> list[int]:
+        pids = sorted({*self._descendants.pids(), *links} - {self._pid})  # a daemon has left the tree
+        return [pid for pid in pids if read_memory(pid, shares_pages=False)]
 
     def _lent_by_server(self) -> int:
         """The server's share of the pages that the tree uses, so that it weighs what a fresh one would."""
-        reading = read_memory(self._server) if self._server and HAS_PSS else None
-        return max(reading.share - (reading.memory.private or 0), 0) if reading else 0
+        reading = read_memory(self._server) if self._server else None
+        if reading is None or reading.memory.pss is None:
+            return 0
+        return max(reading.share - (reading.memory.private or 0), 0)
+
+
+def _copies(links: Mapping[int, Link]) -> list[int]:
+    return [link.copies for link in links.values() if link.is_open]

@@ -2,16 +2,20 @@
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from labkit.diagnosis.ranks import judge
 from labkit.model.trace import Hang, StuckProcess
 from labkit.recording.hangs import is_at_breakpoint, look_at
 from labkit.recording.links import Link
 
+# Gives the job's hang. It takes the ranks that stand still, any hang of their children, and whether
+# all of the job's ranks are here.
+Judge = Callable[[Hang | None, Hang | None, bool], Hang | None]
+
 
 class StandstillWatch:
-    def __init__(self, hang_after: float) -> None:
+    def __init__(self, hang_after: float, judge: Judge) -> None:
+        self._judge = judge
         self.standstill: Hang | None = None
         self.world_size: int | None = None
         self._ranks_seen: set[int | None] = set()
@@ -23,7 +27,7 @@ class StandstillWatch:
 
     def explain(self, of_children: Hang | None) -> Hang | None:
         """The job's hang, if it has one."""
-        return judge(self.standstill, of_children, is_whole_job=len(self._ranks_seen) == self.world_size)
+        return self._judge(self.standstill, of_children, len(self._ranks_seen) == self.world_size)
 
     def check(self, links: Mapping[int, Link]) -> None:
         now = time.monotonic()
@@ -40,7 +44,7 @@ class StandstillWatch:
         elif ranks and (len(progress) == len(self._progress) or not self.standstill):
             self._waited += elapsed
             # Once it is explained, a later look could only catch the ranks as they are being ended.
-            if self._waited >= self._look_at and not judge(self.standstill, None, is_whole_job=True):
+            if self._waited >= self._look_at and not self._judge(self.standstill, None, True):
                 self._look_at = self._waited + self._hang_after
                 seen = tuple(sorted(map(_look_at_rank, ranks), key=lambda process: process.rank or 0))
                 is_debugged = any(is_at_breakpoint(process.stack) for process in seen)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
-# The limit, the usage, and the key of reclaimable file cache in memory.stat.
-_CGROUP_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
-_CGROUP_V2 = ("memory.max", "memory.current", "inactive_file")
+# The limit, the usage, and the prefix of the file cache's keys in memory.stat.
+_CGROUP_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
+_CGROUP_V2 = ("memory.max", "memory.current", "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +58,12 @@ def _cgroup_limits(pid: int | str, root: Path) -> Iterator[Limit]:
                 yield limit
 
 
-def _read_limit(folder: Path, limit_file: str, usage_file: str, cache_key: str) -> Limit | None:
+def _read_limit(folder: Path, limit_file: str, usage_file: str, prefix: str) -> Limit | None:
     try:
         total = int((folder / limit_file).read_text())
         used = int((folder / usage_file).read_text())
         statistics = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
     except (OSError, ValueError):  # no such group here, or "max"
         return None
-    return Limit(total, max(total - used + int(statistics.get(cache_key, 0)), 0), "cgroup")
+    cache = sum(int(statistics.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+    return Limit(total, max(total - used + cache, 0), "cgroup")

@@ -65,6 +65,34 @@ def is_loader_worker(pid: int) -> bool:
         return False
 
 
+def is_python_program(pid: int) -> bool:
+    """Whether it is a Python that runs a program, and not one of multiprocessing's or PyTorch's helpers."""
+    command = " ".join(command_line(pid))
+    is_helper = any(
+        mark in command for mark in ("from multiprocessing.", "compile_worker", "resource_tracker")
+    )
+    try:
+        return os.path.basename(psutil.Process(pid).exe()).lower().startswith("python") and not is_helper
+    except psutil.Error:
+        return False
+
+
+def handles_signal(pid: int, number: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/status", "rb") as file:
+            caught = next(line.split()[1] for line in file if line.startswith(b"SigCgt:"))
+    except (OSError, StopIteration):
+        return False
+    return bool(int(caught, 16) >> (number - 1) & 1)
+
+
+def has_ended(pid: int) -> bool:
+    try:
+        return not is_alive(psutil.Process(pid))
+    except psutil.Error:
+        return True
+
+
 def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

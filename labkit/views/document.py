@@ -17,6 +17,7 @@ _CODE = "font-family:var(--jp-code-font-family,monospace);background:rgba(128,12
 # MathJax would turn what lies between two dollar signs into a formula.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 _WIDEST_LABEL = 22
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -126,12 +127,17 @@ def to_text(blocks: Sequence[Block], stream: TextIO | None = None) -> str:
         width = min(os.get_terminal_size(stream.fileno()).columns or 80, 110) if stream else sys.maxsize
     except (OSError, ValueError):
         width = sys.maxsize
-    return "\n".join(block.as_text(width) for block in blocks).strip("\n")
+    return printable("\n".join(block.as_text(width) for block in blocks).strip("\n"))
 
 
 def to_html(blocks: Sequence[Block]) -> str:
     inner = "".join(block.as_html() for block in blocks)
-    return f'<div class="{_NO_MATH}" style="max-width:62em;line-height:1.45">{inner}</div>'
+    return f'<div class="{_NO_MATH}" style="max-width:62em;line-height:1.45">{printable(inner)}</div>'
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal would obey, and the bytes of a file name that is not valid text."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1].replace("\\udc", "\\x"), text)
 
 
 def _inline(text: str) -> str:

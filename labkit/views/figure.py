@@ -8,6 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from labkit.model.trace import Trace
+from labkit.views.document import printable
 from labkit.views.memory_plot import Panel, has_common_steps, memory_panels, name_x_axis
 from labkit.views.progress_plot import draw_activity, draw_progress
 from labkit.views.style import EARLIER, MUTED, WIDTH_PIXELS
@@ -27,6 +28,7 @@ class Plotter:
         FigureCanvasAgg(self._figure)
 
     def draw(self, traces: Sequence[Trace]) -> Figure:
+        traces = [dataclasses.replace(trace, label=printable(trace.label)) for trace in traces]
         if self._fades_earlier:
             traces = [
                 *(dataclasses.replace(trace, label=EARLIER + trace.label) for trace in traces[:-1]),

@@ -8,6 +8,13 @@ from labkit.views.document import Block, Callout, Code, Labelled, Paragraph, Tab
 from labkit.views.hangs import describe_stacks
 
 _LIMITS = {"host": "of this machine", "cgroup": "limit of its cgroup"}
+_VERDICTS = {
+    "finished": "No leak or hang was found.",
+    "running": "No leak has been seen so far.",
+    "ended": "No leak was seen.",
+}
+_CUT_SHORT = "labkit saw no leak up to then, and does not know why the job ended this way."
+_NOT_MEASURED = "Not measured: labkit cannot say whether this job leaks or hangs."
 _REMEDIES = {
     "parameters": "a smaller model, or `bfloat16`",
     "gradients": "freeze layers",
@@ -20,9 +27,7 @@ _REMEDIES = {
 
 
 def describe_report(report: Report) -> list[Block]:
-    blocks: list[Block] = [Paragraph(report.summary)]
-    if report.error:
-        blocks.append(Code(report.error))
+    blocks: list[Block] = [Paragraph(report.summary), *describe_failure(report)]
     for finding in report.findings:
         blocks.append(
             describe_finding(finding, describe_stacks(report.hang) if report.hang and finding.is_hang else [])
@@ -35,13 +40,33 @@ def describe_report(report: Report) -> list[Block]:
         blocks.append(Callout([title, Table(("where it went", "size", "to need less"), rows)]))
     if report.forecast:
         blocks.append(Paragraph(f"Memory is growing. {describe_forecast(report.forecast, 'second')}"))
-    elif not report.findings and not report.breakdown:
-        blocks.append(
-            Paragraph(
-                "No leak and no hang so far." if report.outcome == "running" else "No leak or hang was found."
-            )
-        )
-    return blocks + [Paragraph(note) for note in report.notes]
+    blocks += map(Paragraph, report.notes)
+    return blocks + [Paragraph(text) for text in [_closing_line(report)] if text]
+
+
+def describe_failure(report: Report) -> list[Block]:
+    """The error, and the line at which the job stood. A traceback and a hang's stack show that already."""
+    blocks: list[Block] = [Code(report.error)] if report.error else []
+    place = report.last_place
+    if place and not report.hang and not (report.error or "").startswith("Traceback"):
+        who = "It" if place.rank is None else f"Rank {place.rank}"
+        text = f"{who} stood here:" if place.seconds_earlier is None else f"{who} was last seen here:"
+        if (place.seconds_earlier or 0) >= 1:
+            text = f"{text[:-1]}, {format_duration(place.seconds_earlier or 0)} earlier:"
+        frame = place.frame
+        blocks += [Paragraph(text), Labelled([(f"{frame.file}:{frame.line}", Code(frame.source))])]
+    return blocks
+
+
+def _closing_line(report: Report) -> str:
+    """Having no findings says something only of what was measured."""
+    parts = []
+    if not (report.findings or report.breakdown or report.forecast):
+        parts.append(_VERDICTS.get(report.outcome, _CUT_SHORT) if report.is_measured else _NOT_MEASURED)
+        parts += [f"Checked: {', '.join(report.checked)}."] if report.checked else []
+    if report.not_checked and not report.hang:
+        parts.append(f"Not checked: {'; '.join(report.not_checked)}.")
+    return " ".join(parts)
 
 
 def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool = False) -> Block:

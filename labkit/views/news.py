@@ -1,41 +1,25 @@
 """Follow a running job's findings as they come and go."""
 
 import contextlib
-import dataclasses
 import sys
-import time
 from collections.abc import Sequence
 
-from labkit.diagnosis.diagnose import diagnose
-from labkit.diagnosis.headline import headline
-from labkit.model.report import Cause, Report
+from labkit.model.report import Report
 from labkit.model.trace import Trace
 from labkit.views.document import Block, Paragraph, to_text
 from labkit.views.findings import describe_finding
 from labkit.views.hangs import describe_stacks
 
-_DUTY = 0.03
 _WITHDRAW_AFTER = 3.0
 
 
 class News:
     def __init__(self) -> None:
-        self._report = Report()
-        self._due_at = 0.0
         self._notes_told = 0
-        self._announced: dict[tuple[Cause, str | None], float] = {}
+        self._announced: dict[tuple[str, str | None], float] = {}
 
-    def report(self, trace: Trace) -> Report:
-        """A diagnosis that is as recent as is cheap."""
-        if time.monotonic() >= self._due_at or trace.label != self._report.label:
-            before = time.thread_time()
-            self._report = diagnose(trace)
-            self._due_at = time.monotonic() + max(0.5, (time.thread_time() - before) / _DUTY)
-        return dataclasses.replace(self._report, summary=headline(trace))
-
-    def tell(self, trace: Trace) -> None:
+    def tell(self, trace: Trace, report: Report) -> None:
         """Write each finding that has appeared or been withdrawn since the last call to standard error."""
-        report = self.report(trace)
         for note in trace.notes[self._notes_told :]:  # a full disk should not wait for the job's end
             say([Paragraph(note)])
         self._notes_told = len(trace.notes)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from labkit.model.errors import LabkitError
+from labkit.model.report import Report
 from labkit.model.trace import Trace
 from labkit.views.document import Block, to_html, to_text
-from labkit.views.news import News
 from labkit.views.style import WIDTH_PIXELS
-from labkit.views.summary import Detail, status, summarize
+from labkit.views.summary import status
 
 if TYPE_CHECKING:
     from labkit.views.figure import Plotter
@@ -29,13 +29,13 @@ def in_notebook() -> bool:
     return get_ipython is not None and hasattr(get_ipython(), "kernel")
 
 
-def show(traces: Sequence[Trace], view: str = "auto") -> None:
+def show_runs(traces: Sequence[Trace], summary: Sequence[Block], view: str = "auto") -> None:
     if in_notebook():
         from IPython.display import display
 
         output = _figure_output(_plotter(view).png(traces), traces)
         display(output.pop("data"), **output)
-    show_blocks(summarize(traces))
+    show_blocks(summary)
 
 
 def show_blocks(blocks: Sequence[Block]) -> None:
@@ -53,17 +53,16 @@ class FramePacer:
     def __init__(self, view: str, fades_earlier: bool = False, names_findings: bool = True) -> None:
         self._names_findings = names_findings
         self.plotter = _plotter(view, fades_earlier)
-        self.news = News()
         self._due_at = 0.0
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_at
 
-    def render(self, traces: Sequence[Trace]) -> tuple[bytes, str]:
+    def render(self, traces: Sequence[Trace], latest: Report) -> tuple[bytes, str]:
         before = time.thread_time()
         png = self.plotter.png(traces, final=False)
         self._due_at = time.monotonic() + min(max(0.25, 4 * (time.thread_time() - before)), 1.0)
-        caption = status(self.news.report(traces[-1]))
+        caption = status(latest)
         return png, to_html(caption if self._names_findings else caption[:1])
 
 
@@ -73,15 +72,16 @@ class LiveView:
     Outside a notebook it only prints the summary, to standard error.
     """
 
-    def __init__(self, first: Trace, view: str, detail: Detail) -> None:
-        self._detail = detail
+    def __init__(self, label: str, view: str, names_findings: bool = True) -> None:
         self.is_live = in_notebook()
         if self.is_live:
             import ipywidgets
             from IPython.display import display
 
-            self._pacer = FramePacer(view, names_findings=detail != "nothing")
-            png, caption = self._pacer.render([first])
+            self._pacer = FramePacer(view, names_findings=names_findings)
+            png, caption = self._pacer.render(
+                [Trace(label)], Report(summary=f"{label}: starting…".lstrip(": "))
+            )
             layout = ipywidgets.Layout(width=f"{WIDTH_PIXELS}px", max_width="100%")
             self._image = ipywidgets.Image(value=png, format="png", layout=layout)
             self._status = ipywidgets.HTML(caption)
@@ -91,16 +91,17 @@ class LiveView:
     def is_due(self) -> bool:
         return self.is_live and self._pacer.is_due()
 
-    def update(self, traces: Sequence[Trace]) -> None:
-        self.set_frame(*self._pacer.render(traces))
+    def update(self, traces: Sequence[Trace], latest: Report) -> None:
+        self.set_frame(*self._pacer.render(traces, latest))
 
     def set_frame(self, png: bytes, caption: str) -> None:
         """Safe to call from any thread."""
         self._image.value, self._status.value = png, caption
 
-    def finish(self, traces: Sequence[Trace]) -> None:
+    def finish(self, traces: Sequence[Trace], summary: Sequence[Block]) -> None:
         if not self.is_live:
-            print(to_text(summarize(traces, self._detail), sys.stderr), file=sys.stderr)
+            if sys.stderr:  # or `print` would write to the job's standard output
+                print(to_text(summary, sys.stderr), file=sys.stderr)
             return
         output = _figure_output(self._pacer.plotter.png(traces), traces)
         self._display.update(output.pop("data"), **output)
@@ -108,7 +109,7 @@ class LiveView:
             widget.layout.close()
             widget.close()
         self._status.style.close()
-        show_blocks(summarize(traces, self._detail))
+        show_blocks(summary)
 
 
 def _plotter(view: str, fades_earlier: bool = False) -> "Plotter":

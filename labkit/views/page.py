@@ -8,7 +8,7 @@ from importlib import metadata
 
 from labkit.model.report import Report
 from labkit.model.trace import Trace
-from labkit.views.document import Paragraph, to_html
+from labkit.views.document import Paragraph, printable, to_html
 from labkit.views.findings import describe_report
 from labkit.views.style import WIDTH_PIXELS
 
@@ -25,13 +25,18 @@ def report_page(report: Report, traces: Sequence[Trace]) -> str:
     if traces:
         png = base64.b64encode(Plotter().png(traces)).decode()
         figure = f'<img alt="The run as a plot" src="data:image/png;base64,{png}">'
-    title = html.escape(f"labkit report: {report.label}" if report.label else "labkit report")
+    title = html.escape(f"labkit report: {printable(report.label)}" if report.label else "labkit report")
+    when = to_html([Paragraph(f"Started at {_readable(report.started)}.")]) if report.started else ""
     return (
         f'<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{title}</title>'
         f'<meta name="viewport" content="width=device-width,initial-scale=1"><style>{_STYLE}</style></head>'
-        f"<body><h1>{title}</h1>{figure}{to_html(describe_report(report))}"
+        f"<body><h1>{title}</h1>{when}{figure}{to_html(describe_report(report))}"
         f"<footer>{to_html([Paragraph(_versions())])}</footer></body></html>"
     )
+
+
+def _readable(moment: str) -> str:
+    return moment.replace("T", " ").replace("+00:00", " UTC")
 
 
 def _versions() -> str:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from labkit.model.report import Report
 from labkit.model.trace import Trace
-from labkit.views.document import Code, Paragraph, to_html
+from labkit.views.document import Block, Code, Paragraph, to_html
 from labkit.views.notebook import FramePacer
 from labkit.views.style import WIDTH_PIXELS
-from labkit.views.summary import summarize
 
 STAND_IN = "A panel with knobs, Start and Stop. Run this cell in JupyterLab to use it."
 
@@ -63,12 +63,14 @@ class Panel:
     def begin(self) -> None:
         self._start.disabled, self._stop.disabled = True, False
 
-    def update(self, traces: Sequence[Trace]) -> None:
-        if self._pacer.is_due():
-            self._draw(*self._pacer.render(traces))
+    def is_due(self) -> bool:
+        return self._pacer.is_due()
 
-    def finish(self, traces: Sequence[Trace]) -> None:
-        self._draw(self._pacer.plotter.png(traces), to_html(summarize(traces[-1:])))
+    def update(self, traces: Sequence[Trace], latest: Report) -> None:
+        self._draw(*self._pacer.render(traces, latest))
+
+    def finish(self, traces: Sequence[Trace], summary: Sequence[Block]) -> None:
+        self._draw(self._pacer.plotter.png(traces), to_html(summary))
 
     def fail(self, error: Exception) -> None:
         self._caption.value = to_html([Code(f"{type(error).__name__}: {error}")])

@@ -4,13 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Literal
 
-from labkit.diagnosis.diagnose import diagnose
-from labkit.diagnosis.headline import OUTCOMES
 from labkit.model.report import Report
-from labkit.model.trace import Hang, Trace
+from labkit.model.trace import Hang, Trace, outcome_in_words
 from labkit.model.units import format_duration, format_size, plural
 from labkit.views.document import Block, Callout, Code, Paragraph, Table
-from labkit.views.findings import describe_finding, describe_report
+from labkit.views.findings import describe_failure, describe_finding, describe_report
 from labkit.views.hangs import describe_hang
 
 # How much of the diagnosis is given away. A class should be able to think first.
@@ -25,13 +23,14 @@ def status(report: Report) -> list[Block]:
     ]
 
 
-def summarize(traces: Sequence[Trace], detail: Detail = "all") -> list[Block]:
-    if len(traces) == 1:
-        report = diagnose(traces[0])
-        if detail == "nothing":
-            report = dataclasses.replace(report, findings=(), breakdown=())
-        first, *rest = describe_report(report) if detail == "all" else _undiagnosed(report)
-        return [first, *_explain_limit(traces[0]), *rest]
+def summarize(trace: Trace, report: Report, detail: Detail = "all") -> list[Block]:
+    if detail == "nothing":
+        report = dataclasses.replace(report, findings=(), breakdown=())
+    first, *rest = describe_report(report) if detail == "all" else _undiagnosed(report)
+    return [first, *_explain_limit(trace), *rest]
+
+
+def compare_runs(traces: Sequence[Trace]) -> list[Block]:
     blocks: list[Block] = [_table(traces)]
     for trace in traces:
         if trace.error:
@@ -44,8 +43,7 @@ def _undiagnosed(report: Report) -> list[Block]:
     blocks: list[Block] = [Paragraph(report.summary)]
     if report.hang:
         blocks.append(describe_hang(report.hang))
-    if report.error:
-        blocks.append(Code(report.error))
+    blocks += describe_failure(report) if report.error else []
     if report.findings:
         blocks.append(Paragraph(f"Its `.report` has {plural(len(report.findings), 'finding')}."))
     elif report.breakdown:
@@ -70,7 +68,7 @@ def _table(traces: Sequence[Trace]) -> Table:
     has_steps = any(trace.steps for trace in traces)
     columns = {
         "run": [trace.label for trace in traces],
-        "outcome": [OUTCOMES[trace.outcome] for trace in traces],
+        "outcome": [outcome_in_words(trace.outcome) for trace in traces],
         "steps": [f"{trace.steps:,}" if has_steps else "" for trace in traces],
         "time": [format_duration(trace.seconds) for trace in traces],
         "peak": [format_size(trace.peak) for trace in traces],

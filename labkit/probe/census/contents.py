@@ -96,7 +96,7 @@ def function_state(function: Any) -> list[tuple[str, Any]]:
 def sample_of(thing: Any, form: str, count: int) -> list[tuple[Any, ...]]:
     """Up to `count` entries, the newest first, of which any prefix is spread over the whole.
 
-    Touching an item writes to its reference count, which makes forked workers copy its page.
+    Touching an item writes to its reference count, which makes the throwaway copy take a page of its own.
     """
     base = CONTAINERS[form]
     length = base.__len__(thing)

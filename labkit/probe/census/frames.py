@@ -1,33 +1,31 @@
-"""Read a frame's local variables without keeping them alive.
+"""Read a frame's local variables without changing the frame.
 
-Before Python 3.13, `f_locals` leaves a snapshot on the frame, and that holds on to every value
-after the function has let go of it. So there the slots are read directly.
+Before Python 3.13, `f_locals` renews a snapshot on the frame. That can free what an older snapshot held,
+and so run the job's finalizers. So there the slots are read directly.
 """
 
 import ctypes
 import sys
-import threading
 from types import CellType, FrameType
 from typing import Any
 
+_POINTER = ctypes.sizeof(ctypes.c_void_p)
+_IS_FUNCTION = 0x1  # CO_OPTIMIZED
 
-class _Record(ctypes.Structure):
-    _fields_ = (("header", ctypes.c_void_p * 9), ("slots", ctypes.py_object * 65536))
 
-
-class _Frame(ctypes.Structure):
-    _fields_ = (("header", ctypes.c_void_p * 3), ("record", ctypes.POINTER(_Record)))
+def _first_slot(frame: FrameType) -> int:
+    if sys.version_info < (3, 11):  # the slots end the frame object
+        return id(frame) + FrameType.__basicsize__ - _POINTER
+    return (ctypes.c_void_p.from_address(id(frame) + 3 * _POINTER).value or 0) + 9 * _POINTER
 
 
 def _slots_are_where_expected(marker: object) -> bool:
     if sys.implementation.name != "cpython" or hasattr(sys, "getobjects") or sys.maxsize < 2**32:
         return False
-    record = _Frame.from_address(id(sys._getframe())).record
-    return ctypes.c_void_p.from_address(ctypes.addressof(record[0].slots)).value == id(marker)
+    return ctypes.c_void_p.from_address(_first_slot(sys._getframe())).value == id(marker)
 
 
 _READ_SLOTS = sys.version_info < (3, 13) and _slots_are_where_expected(object())
-_IS_FUNCTION = 0x1  # CO_OPTIMIZED
 
 
 def locals_of(frame: FrameType) -> list[tuple[str, Any]]:
@@ -37,22 +35,16 @@ def locals_of(frame: FrameType) -> list[tuple[str, Any]]:
     if not _READ_SLOTS:
         return list(frame.f_locals.items())
     cells = (*code.co_cellvars, *code.co_freevars)
-    view = _Frame.from_address(id(frame))
+    names = (*code.co_varnames, *cells)
     found = []
-    for index, name in enumerate(dict.fromkeys((*code.co_varnames, *cells))):
+    # Since Python 3.11, an argument that is also a cell has only one slot.
+    for index, name in enumerate(names if sys.version_info < (3, 11) else dict.fromkeys(names)):
         try:
-            # One expression with no call in it, so no other thread can leave the frame halfway.
-            value = view.record[0].slots[index]
+            value: Any = ctypes.py_object.from_address(_first_slot(frame) + index * _POINTER).value
             found.append((name, value.cell_contents if name in cells and type(value) is CellType else value))
         except ValueError:  # unbound
             continue
     return found
-
-
-def other_threads() -> list[FrameType]:
-    """Their current frames. A frame that held itself would be a cycle, and keep the job's frames too."""
-    own = threading.get_ident()
-    return [frame for thread, frame in sys._current_frames().items() if thread != own]
 
 
 def outermost_first(frame: FrameType | None) -> list[FrameType]:

@@ -1,14 +1,12 @@
 """Weigh the autograd graphs that kept tensors hold.
 
-A node that Python has looked at is freed recursively, so a job whose chain was walked for some
-50,000 links crashes when it lets go of it. Only the newest stretch of a long chain is walked, and
-only so often; the rest is extrapolated by torch's count of the nodes it has created.
+Only the newest stretch of a long graph is weighed. The rest is extrapolated by the numbers that torch
+gives to nodes as it creates them.
 """
 
 import heapq
 import itertools
 import time
-import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,33 +16,20 @@ from .tally import Tally
 from .weigher import Graphed
 
 _NODE_BYTES = 600
-_MOST_NODES = 6000  # for one holder in one census
-_MOST_DEPTH = 2500  # of one walk
-_MOST_DEPTH_ALIVE = 10_000  # of all the unfinished walks on graphs that still exist
+_MOST_NODES = 3000  # that are weighed for one holder in one census
+_MOST_LINKS = 10_000  # that are followed to find where a graph begins
 _LEAF = 2**63
-
-
-class _Mark:
-    """Lives in a node's metadata, and so for exactly as long as the node."""
-
-    def __init__(self, node: Any, depth: int = 0) -> None:
-        self.depth = depth
-        node.metadata.setdefault("labkit", []).append(self)
-
-
-# One for the whole process, since it limits how much of a chain is ever walked.
-_unfinished: weakref.WeakSet[_Mark] = weakref.WeakSet()
 
 
 @dataclass
 class _Earlier:
     """What the last census found under one name."""
 
-    head: "weakref.ref[_Mark]"
-    number: int
-    weight: Tally  # of its first tensor's graph
+    number: int  # of its first tensor's node
+    weight: Tally  # of that tensor's graph
     per_number: Tally  # its growth for each node that torch creates
     per_tensor: Tally  # of each further tensor's graph
+    is_carrier: bool  # its graph of the census before was still alive
 
 
 @dataclass
@@ -54,7 +39,7 @@ class _Walk:
 
 
 class GraphScale:
-    """Lasts from one census to the next, and keeps no node alive."""
+    """Lasts from one census to the next, and holds only numbers between them."""
 
     def __init__(self) -> None:
         self._earlier: dict[str, _Earlier] = {}
@@ -63,20 +48,20 @@ class GraphScale:
         """Each holder's graphs. `claimed` are the buffers that variables hold directly."""
         self._claimed, self._deadline = claimed, deadline
         self._seen: dict[int, Any] = {}
-        self._earlier = {key: earlier for key, earlier in self._earlier.items() if earlier.head()}
-        try:
-            # A name whose earlier graph still lives is what carries it from step to step.
-            order = sorted(holders, key=lambda key: key not in self._earlier)
-            return {key: self._weigh_holder(key, holders[key]) for key in order}
-        finally:
-            self._seen = {}
+        self._numbers: set[int] = set()
+        self._earlier = {key: earlier for key, earlier in self._earlier.items() if key in holders}
+        # A name whose earlier graph still lives is what carries it from step to step.
+        order = sorted(holders, key=lambda key: not (key in self._earlier and self._earlier[key].is_carrier))
+        weights = {key: self._weigh_holder(key, holders[key]) for key in order}
+        del self._seen, self._numbers, self._claimed
+        return weights
 
     def _weigh_holder(self, key: str, graphed: Graphed) -> Tally:
         head = tensor_field(graphed[0][0], "grad_fn")
         if head is None:
             return Tally()
         earlier, number = self._earlier.get(key), head._sequence_nr()
-        first = self._walk(head, _MOST_NODES)
+        first = self._walk(head)
         per_number = earlier.per_number if earlier else Tally()
         per_tensor = earlier.per_tensor if earlier else Tally()
         if first.stopped_at is None:
@@ -84,11 +69,16 @@ class GraphScale:
         else:
             if first.stopped_at < number - 50:
                 per_number = _scaled(first.weight, 1 / (number - first.stopped_at))
-            if earlier and number >= earlier.number:
-                first.weight = _scaled(earlier.weight, 1)
-                first.weight.add(per_number, number - earlier.number)
+            known = earlier if earlier and earlier.number <= number else None
+            oldest, is_beginning = _descend(head, known.number if known else -1)
+            if known and not is_beginning:
+                first.weight = _scaled(known.weight, 1)
+                first.weight.add(per_number, number - known.number)
+            else:
+                first.weight.add(per_number, max(first.stopped_at - oldest, 0))
             first.weight.estimated = 1
-        self._earlier[key] = _Earlier(_mark_head(head), number, first.weight, per_number, per_tensor)
+        is_carrier = earlier is not None and (earlier.is_carrier or earlier.number in self._numbers)
+        self._earlier[key] = _Earlier(number, first.weight, per_number, per_tensor, is_carrier)
         total = _scaled(first.weight, 1)
         total.add(per_tensor, sum(scale for _, scale in graphed) - 1)
         return total
@@ -97,44 +87,34 @@ class GraphScale:
         total, walked = Tally(), 0
         for tensor in tensors:
             head = tensor_field(tensor, "grad_fn")
-            walk = self._walk(head, _MOST_NODES) if head is not None else _Walk()
+            walk = self._walk(head) if head is not None else _Walk()
             total.add(walk.weight)
             walked += 1
-            if walk.stopped_at is not None or total.graph_nodes > _MOST_NODES / 3:
+            if walk.stopped_at is not None or total.graph_nodes > _MOST_NODES / 2:
                 break
         total.estimated = walked < len(tensors)
         return _scaled(total, 1 / max(walked, 1))
 
-    def _walk(self, head: Any, most_nodes: int) -> _Walk:
+    def _walk(self, head: Any) -> _Walk:
         """Newest first, so that what was walked is an unbroken stretch of the graph's history."""
         walk = _Walk()
         if id(head) in self._seen:
             return walk
-        most_depth = min(_MOST_DEPTH, _MOST_DEPTH_ALIVE - sum(mark.depth for mark in _unfinished))
         ties = itertools.count()
-        queue = [(-head._sequence_nr(), 0, head)]
-        depths = {id(head): 1}
-        deepest = 0
+        queue = [(-head._sequence_nr(), next(ties), head)]
         self._seen[id(head)] = head
         while queue:
             negated, _, node = heapq.heappop(queue)
-            depth = depths[id(node)]
-            if -negated < _LEAF and (
-                depth > most_depth
-                or walk.weight.graph_nodes >= most_nodes
-                or time.monotonic() > self._deadline
-            ):
+            is_spent = walk.weight.graph_nodes >= _MOST_NODES or time.process_time() > self._deadline
+            if -negated < _LEAF and is_spent:
                 walk.stopped_at = -negated
-                if deepest:
-                    _unfinished.add(_Mark(node, deepest))
                 break
-            deepest = max(deepest, depth)
+            self._numbers.add(-negated)
             self._count(node, walk.weight)
             for source in inputs_of(node):
-                depths[id(source)] = max(depths.get(id(source), 0), depth + 1)
                 if id(source) not in self._seen:
                     self._seen[id(source)] = source
-                    heapq.heappush(queue, (-source._sequence_nr(), next(ties) + 1, source))
+                    heapq.heappush(queue, (-source._sequence_nr(), next(ties), source))
         return walk
 
     def _count(self, node: Any, weight: Tally) -> None:
@@ -149,9 +129,15 @@ class GraphScale:
                     weight.on_device += view.size * view.on_device
 
 
-def _mark_head(head: Any) -> "weakref.ref[_Mark]":
-    marks = head.metadata.get("labkit")
-    return weakref.ref(marks[0] if marks else _Mark(head))
+def _descend(head: Any, goal: int) -> tuple[int, bool]:
+    """The oldest node's number on the way down to `goal`, and whether the graph begins above that."""
+    oldest, queue, seen = head._sequence_nr(), [(0, id(head), head)], {id(head): head}
+    while queue and oldest > goal and len(seen) < _MOST_LINKS:
+        for source in inputs_of(heapq.heappop(queue)[-1]):
+            if id(source) not in seen and (number := source._sequence_nr()) < _LEAF:
+                seen[id(source)], oldest = source, min(oldest, number)
+                heapq.heappush(queue, (number, id(source), source))
+    return oldest, not queue and oldest > goal
 
 
 def _scaled(tally: Tally, times: float) -> Tally:

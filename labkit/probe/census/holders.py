@@ -1,14 +1,16 @@
 """One census, cut into rows that a person can act on."""
 
 import collections
-import sys
+import pickle
 
 from ...model.holdings import Holder
 from ..source import ipython_shell
+from ..throwaway import run_in_copy, with_retries
 from .graphs import GraphScale
 from .kinds import Kinds
-from .roots import root_groups
-from .taker import undisturbed, weigh_tree
+from .modules import Modules
+from .roots import job_stacks, root_groups
+from .taker import weigh_tree, without_subclasses
 from .tally import Tally
 from .tree import Node
 
@@ -18,8 +20,15 @@ _CLEAR_TRACEBACK = "`labkit.holders().clear_traceback()`"
 
 
 def find_holders() -> list[Holder]:
-    with undisturbed():
-        tree, _ = weigh_tree(root_groups((), sys._getframe(1)), Kinds(), GraphScale())
+    rows: list[Holder] = pickle.loads(with_retries(lambda: run_in_copy(lambda: pickle.dumps(_rows()))))
+    return rows
+
+
+def _rows() -> list[Holder]:
+    with without_subclasses():
+        modules = Modules()
+        modules.catch_up()
+        tree, _ = weigh_tree(root_groups(job_stacks(), modules), Kinds(), GraphScale(), modules)
         outputs = _cell_outputs()
         listed: dict[Node | None, Tally] = collections.defaultdict(Tally)
         rows = []

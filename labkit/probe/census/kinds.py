@@ -99,7 +99,7 @@ class Kinds:
         spaces = [_NAMESPACE(base) for base in bases]
         form = next((_FORMS[name] for name in names if name in _FORMS), "instance")
         home = home_of(cls)
-        if home.startswith("labkit.") and not home.startswith(("labkit.data", "labkit.course")):
+        if home.startswith(("labkit.", "_labkit.")) and not home.startswith(("labkit.data", "labkit.course")):
             form = "boundary"
         if form == "tensor" and any("__torch_dispatch__" in space for space in spaces[: _index(names)]):
             form = "instance"  # a wrapper, whose real tensors are its attributes
@@ -137,6 +137,10 @@ def home_of(cls: type) -> str:
     except AttributeError:
         return ""
     return home if type(home) is str else ""
+
+
+def class_names(cls: type) -> list[str]:
+    return [_NAME(base) for base in _MRO(cls)]
 
 
 def class_attributes(cls: type) -> list[tuple[str, Any]]:

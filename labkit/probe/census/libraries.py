@@ -22,11 +22,13 @@ def heavy_library_names(
     kinds: Kinds, weigher: Weigher, seen: dict[int, Any], deadline: float
 ) -> list[LibraryName]:
     modules = [
-        name for name in list(sys.modules) if not name.startswith("labkit") and not is_user_module(name)
+        name
+        for name in list(sys.modules)
+        if not name.startswith(("labkit", "_labkit")) and not is_user_module(name)
     ]
     found = []
     for module in sorted(modules, key=lambda name: name.startswith(_BULKY) and name not in _FIRST):
-        if time.monotonic() > deadline:
+        if time.process_time() > deadline:
             break
         for name, value in _variables(module, kinds):
             kind = kinds.of(value)

@@ -1,21 +1,18 @@
 """Keep track of which holders grow, and of the line that stores into each."""
 
-import collections
 from dataclasses import dataclass
-from types import FunctionType
+from types import FunctionType, ModuleType
 
 from ...model.frame import Frame
-from ..source import cell_files, describe_line
+from ..source import describe_line
 from .contents import attributes_of, length_of
-from .kinds import file_of_class, file_of_module
-from .modules import modules
-from .stores import Sources
-from .tracer import Target, Tracer
-from .tree import Node
+from .job_code import JobCode
+from .kinds import class_names, file_of_class, module_namespace
+from .stores import Wanted
+from .tree import Node, Tree
 
 _MANY_OBJECTS = 50_000
-_MOST_TARGETS = 6
-_MOST_TRIES = 3
+_MOST_TRIES = 3  # while the line is not certain
 _MOST_REMEMBERED = 2000
 
 
@@ -26,43 +23,33 @@ class _History:
     length: int
     rises: int = 0
     tries: int = 0
-    target: Target | None = None
     place: Frame | None = None
-    was_read: bool = False
-    was_seen: bool = False
+    is_certain: bool = False
 
 
 class Places:
     def __init__(self, noticeable: int) -> None:
         self._noticeable = noticeable
         self._histories: dict[str, _History] = {}
-        self._tracer: Tracer | None = None
 
-    def review(self, nodes: list[Node], may_trace: bool) -> list[Node]:
+    def review(self, nodes: list[Node], tree: Tree, code: JobCode) -> list[Node]:
         """Compare with earlier censuses, and return the nodes that set a new high on their own account."""
-        sources = Sources()
         growing = self._growing(nodes)
         heavy = [node for node in nodes if node.tally.object_count >= _MANY_OBJECTS]
         for node in growing[:20] + heavy[-20:]:
             history = self._histories[node.key]
-            if not history.was_read and (history.rises or node in heavy):
-                history.was_read = True
-                history.place = history.place or _read_place(node, sources)
-        for history in self._histories.values():
-            if history.target and history.target.lines:
-                line = collections.Counter(history.target.lines).most_common(1)[0][0]
-                history.place, history.was_seen, history.target = sources.statement_at(*line), True, None
-        if may_trace and not (self._tracer and self._tracer.is_active):
-            self._trace(growing)
+            is_due = history.tries < min(history.rises or 1, _MOST_TRIES) and (
+                node in growing or not history.tries
+            )
+            if is_due and not history.is_certain and node.role != "garbage":
+                history.tries += 1
+                place, history.is_certain = _read_place(node, history.rises > 0, tree, code)
+                history.place = place or history.place
         return growing
 
     def of(self, key: str) -> tuple[Frame | None, bool]:
         history = self._histories.get(key)
-        return (history.place, history.was_seen) if history else (None, False)
-
-    def close(self) -> None:
-        if self._tracer:
-            self._tracer.cancel()
+        return (history.place, history.is_certain) if history else (None, False)
 
     def _growing(self, nodes: list[Node]) -> list[Node]:
         growing: list[tuple[float, Node]] = []
@@ -87,39 +74,44 @@ class Places:
             del self._histories[key]
         return [node for _, node in sorted(growing, key=lambda pair: -pair[0])]
 
-    def _trace(self, growing: list[Node]) -> None:
-        targets: list[Target] = []
-        for node in growing:
-            history = self._histories[node.key]
-            wanted = history.rises >= 2 and not history.was_seen and history.tries < _MOST_TRIES
-            if (
-                wanted
-                and node.role not in ("cache", "garbage", "predictions")
-                and len(targets) < _MOST_TARGETS
-            ):
-                history.tries += 1
-                history.target = Target(node.scope, node.path)
-                targets.append(history.target)
-        if targets:
-            self._tracer = Tracer(targets)
 
-
-def user_files() -> list[str]:
-    return [*cell_files(), *filter(None, map(file_of_module, modules.user_names()))][:200]
-
-
-def _read_place(node: Node, sources: Sources) -> Frame | None:
+def _read_place(node: Node, is_growing: bool, tree: Tree, code: JobCode) -> tuple[Frame | None, bool]:
+    scope = node.scope
     if node.role == "cache":
         function = attributes_of(node.thing, node.kind).get("__wrapped__")
         if type(function) is FunctionType:
-            code = function.__code__
-            return describe_line(code.co_filename, code.co_firstlineno, code.co_name)
-    if node.role == "garbage":
-        return None
-    if node.scope.in_library and node.scope.caller and (node.role == "predictions" or len(node.path) == 1):
-        return sources.statement_at(*node.scope.caller)
-    if len(node.path) == 1 and node.scope.function and not node.scope.in_library:
-        return sources.find_store(node.path, [node.scope.file], node.scope.function)
-    owner_files = [file_of_class(type(node.parent.thing))] if node.parent and node.parent.kind.is_user else []
-    own_file = [] if node.scope.in_library else [node.scope.file]
-    return sources.find_store(node.path, filter(None, [*owner_files, *own_file, *user_files()]))
+            wrapped = function.__code__
+            return describe_line(wrapped.co_filename, wrapped.co_firstlineno, wrapped.co_name), True
+    if scope.in_library and scope.caller and (node.role == "predictions" or len(node.path) == 1):
+        return code.sources.statement_at(*scope.caller), True
+    owner = node.parent
+    while owner and owner.kind.form in ("list", "tuple", "dict"):
+        owner = owner.parent
+    is_owned = owner is not None and owner.kind.form == "instance"
+    wanted = Wanted(
+        node.path,
+        scope.function,
+        class_names(type(owner.thing)) if owner and is_owned else (),
+        tree.aliases.get(id(node.thing), ()) if node.kind.form != "tensor" else (),
+        is_growing,
+    )
+    files = [file_of_class(type(owner.thing))] if owner and owner.kind.is_user else []
+    finder = code.finder([*files, *([] if scope.in_library else [scope.file])])
+    place, is_certain = finder.find(wanted)
+    if place is None and scope.in_library and scope.module:
+        place = finder.find_call_into(_names_for(scope.module.partition(".")[0], code))
+    if place is None and scope.in_library and scope.caller:
+        place = code.sources.statement_at(*scope.caller)
+    return place, is_certain
+
+
+def _names_for(package: str, code: JobCode) -> set[str]:
+    """The job's global names for the modules and functions of a package."""
+
+    def home(value: object) -> object:
+        if type(value) is FunctionType:
+            return value.__module__
+        return module_namespace(value).get("__name__") if issubclass(type(value), ModuleType) else None
+
+    variables = [pair for frame in code.frames for pair in frame.f_globals.items()]
+    return {name for name, value in variables if str(home(value)).partition(".")[0] == package}

@@ -7,9 +7,9 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ..source import ipython_shell, is_labkit_file, is_user_file
-from .frames import locals_of, other_threads, outermost_first
+from .frames import locals_of, outermost_first
 from .kinds import class_attributes, module_namespace
-from .modules import modules
+from .modules import Modules
 
 _WORKER_VARIABLES = ("dataset", "collate_fn", "fetcher")
 # Frames that only carry the user's code, and whose variables are the interpreter's business.
@@ -20,7 +20,7 @@ LibraryName = tuple[str, ...]  # a module, its variable, and perhaps that class'
 
 @dataclass(frozen=True)
 class Scope:
-    """A set of variables that can be found again later, without holding any of them."""
+    """A set of variables: a module's, or a running function's."""
 
     key: str
     prefix: str = ""  # what goes before a variable's name to make an expression
@@ -39,17 +39,16 @@ class Scope:
 Group = tuple[Scope, list[tuple[str, Any]]]
 
 
-def root_groups(ended: Iterable[FrameType], caller: FrameType | None = None) -> list[Group]:
-    """Outer scopes come first: they outlive inner ones, so the names that they give stay the same.
+def job_stacks(ended: Iterable[FrameType] = ()) -> list[list[FrameType]]:
+    """Every thread's frames, outermost first. `ended` have returned or raised, but are still kept."""
+    threads = sorted(sys._current_frames().values(), key=lambda frame: -_depth(frame))
+    return [*(_own_part(outermost_first(frame)) for frame in threads), list(ended)]
 
-    `ended` are frames that have returned or raised, but are still kept. This thread
-    counts from `caller` outwards.
-    """
-    threads = sorted([*filter(None, [caller]), *other_threads()], key=lambda frame: -_depth(frame))
-    stacks = [_own_part(outermost_first(frame)) for frame in threads]
-    stacks.append(list(ended))
+
+def root_groups(stacks: list[list[FrameType]], modules: Modules) -> list[Group]:
+    """Outer scopes come first: they outlive inner ones, so the names that they give stay the same."""
     frames = [frame for stack in stacks for frame in stack]
-    groups = [*_worker_groups(frames), *_global_groups(frames)]
+    groups = [*_worker_groups(frames), *_global_groups(frames, modules)]
     local_groups = [group for stack in stacks for group in _local_groups(stack)]
     unique = {scope.key: (scope, variables) for scope, variables in reversed(local_groups)}
     ordered = [unique.pop(scope.key) for scope, _ in local_groups if scope.key in unique]
@@ -64,19 +63,6 @@ def library_group(name: LibraryName) -> Group:
         owner = space.get(path[0])
         space = dict(class_attributes(owner)) if issubclass(type(owner), type) else {}  # type: ignore[arg-type]
     return scope, [(path[-1], space.get(path[-1]))]
-
-
-def find_variable(scope: Scope, name: str, innermost: FrameType) -> Any:
-    """The value that a variable has now, as seen from a thread whose current frame is `innermost`."""
-    if scope.in_library and scope.module:
-        inner = scope.key.removeprefix(scope.module).split(".")[1:]
-        return library_group((scope.module, *inner, name))[1][0][1]
-    for frame in outermost_first(innermost):
-        if scope.code is frame.f_code:
-            return dict(locals_of(frame)).get(name)
-        if not scope.code and _name_of(frame.f_globals) == scope.module and name in frame.f_globals:
-            return frame.f_globals[name]
-    return module_namespace(sys.modules.get(scope.module)).get(name)
 
 
 def _depth(frame: FrameType) -> int:
@@ -101,11 +87,11 @@ def _worker_groups(frames: list[FrameType]) -> Iterator[Group]:
                 yield Scope("worker", code=frame.f_code), [(name, variables.get(name))]
 
 
-def _global_groups(frames: list[FrameType]) -> Iterator[Group]:
+def _global_groups(frames: list[FrameType], modules: Modules) -> Iterator[Group]:
     # A trial's functions have globals that belong to no module.
     files = {id(f.f_globals): f.f_code.co_filename for f in frames if is_user_file(f.f_code.co_filename)}
     spaces = {id(frame.f_globals): frame.f_globals for frame in frames if id(frame.f_globals) in files}
-    for name in modules.user_names():
+    for name in modules.user_names:
         spaces.setdefault(id(space := module_namespace(sys.modules.get(name))), space)
     shell = ipython_shell()
     for space in sorted(spaces.values(), key=lambda space: _name_of(space) != "__main__"):
@@ -129,7 +115,7 @@ def _local_groups(stack: list[FrameType]) -> Iterator[Group]:
             caller = code.co_filename, frame.f_lineno, code.co_name
         in_forward = in_forward or code.co_name == "_call_impl"
         if not is_labkit_file(code.co_filename) and not any(part in code.co_filename for part in _CARRIERS):
-            key = f"{_name_of(frame.f_globals)}:{code.co_qualname}"
+            key = f"{_name_of(frame.f_globals)}:{getattr(code, 'co_qualname', code.co_name)}"
             in_library = not is_user_file(code.co_filename)
             scope = Scope(
                 key,

@@ -1,99 +1,213 @@
-"""Read from the source which statement stores into a variable."""
+"""Work out from the source, and from the names that a holder has, which statement stores into it."""
 
 import ast
-import linecache
+import collections
 import re
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from ...model.frame import Frame
-from ..source import describe_line, short_name
+from .statements import Sources, Statement
 
-_STORING_METHODS = ("append", "appendleft", "extend", "add", "insert", "update", "setdefault", "put", "write")
-_LONGEST_STATEMENT = 200
+_ADDING_METHODS = frozenset(
+    "append appendleft extend extendleft add insert update setdefault put put_nowait write".split()  # noqa: SIM905
+)
+_ADDING_FUNCTIONS = ("heappush", "insort")
+_LOOKUPS = ("get", "setdefault", "items", "values")  # they give what is inside their receiver
+_ANY_KEY = "[]"
+# How much a statement looks like adding to the holder.
+_ADDS, _FEEDS, _REPLACES, _USES, _RESETS = 8, 5, 4, 2, 1
 
-
-class Sources:
-    """Parsed files, for the length of one census."""
-
-    def __init__(self) -> None:
-        self._statements: dict[str, list[tuple[ast.stmt, str]]] = {}
-
-    def statement_at(self, file: str, line: int, function: str = "") -> Frame:
-        """The statement that covers a line, as one line of text."""
-        for statement, _ in self._of(file):
-            if (
-                statement.lineno <= line <= (statement.end_lineno or 0)
-                and statement.end_lineno != statement.lineno
-            ):
-                text = ast.unparse(statement)
-                if len(text) <= _LONGEST_STATEMENT:
-                    return Frame(short_name(file), statement.lineno, function, text, True)
-        return describe_line(file, line, function)
-
-    def find_store(self, path: Iterable[str], files: Iterable[str], function: str = "") -> Frame | None:
-        """The likeliest statement that stores into the last name in `path`; the first file wins a tie."""
-        labels = list(path)
-        names = [label.lstrip(".") for label in labels if not label.startswith("[")]
-        key = re.fullmatch(r'\["(.*)"\]', labels[-1])
-        best: tuple[float, str, ast.stmt, str] | None = None
-        for file in dict.fromkeys(files):
-            for statement, owner in self._of(file):
-                if score := _score(statement, names[-1]):
-                    score += 2 * (len(names) == 1 and owner == function)
-                    score += bool(key and repr(key[1]) in ast.unparse(statement))
-                    if best is None or score > best[0]:
-                        best = score, file, statement, owner
-        return self.statement_at(best[1], best[2].lineno, best[3]) if best else None
-
-    def _of(self, file: str) -> list[tuple[ast.stmt, str]]:
-        if file not in self._statements:
-            # A cell's magics are not Python.
-            text = re.sub(r"(?m)^(\s*)[%!].*$", r"\1pass", "".join(linecache.getlines(file)))
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    self._statements[file] = list(_simple_statements(ast.parse(text), ""))
-            except (SyntaxError, ValueError, RecursionError):
-                self._statements[file] = []
-        return self._statements[file]
+Path = tuple[str, ...]  # such as ("self", "history", "['psnr']")
 
 
-def _simple_statements(node: ast.AST, function: str) -> Iterator[tuple[ast.stmt, str]]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr):
-            yield child, function
-        elif not isinstance(child, ast.expr):
-            is_function = isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef)
-            yield from _simple_statements(child, child.name if is_function else function)  # type: ignore[attr-defined]
+@dataclass(frozen=True)
+class Wanted:
+    """What is known of a holder."""
+
+    labels: Sequence[str]  # its variable, then labels such as .history
+    function: str | None = None  # whose variable that is: "" for a global, None if unknown
+    owners: Collection[str] = ()  # the class of the object that has it as an attribute, and its bases
+    aliases: Collection[str] = ()  # the names of other variables and attributes that are the same object
+    is_growing: bool = True
 
 
-def _score(statement: ast.stmt, name: str) -> float:
-    """How much a statement looks like adding to `name`: 0 for not at all, 1 for creating it."""
-    for call in ast.walk(statement):
-        if isinstance(call, ast.Call) and _is_named(call.func, name):  # as a metric is fed
-            return 3
-        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
-            if call.func.attr in _STORING_METHODS and _is_named(call.func.value, name):
-                return 4
-            if name.endswith("_hooks") and re.fullmatch(r"register\w*_hook", call.func.attr):
-                return 4
-    if isinstance(statement, ast.Expr):
+class StoreFinder:
+    def __init__(self, sources: Sources, files: Iterable[str], running: Collection[tuple[str, int]]) -> None:
+        """`running` are the lines that are on a stack now. The first of `files` wins a tie."""
+        self._sources, self._running = sources, running
+        self._statements = [statement for file in dict.fromkeys(files) for statement in sources.of(file)]
+        self._origins = _origins(self._statements)
+
+    def find(self, wanted: Wanted) -> tuple[Frame | None, bool]:
+        """The likeliest statement, and whether no other is as likely."""
+        path = tuple(label.lstrip(".").replace('"', "'") for label in wanted.labels)
+        scores: dict[Statement, float] = collections.defaultdict(float)
+        for statement in self._statements:
+            for receiver, strength in _effects(statement.node, wanted.is_growing):
+                for named in self._meanings(receiver, statement):
+                    if fit := _fit(named, strength, path, statement, wanted):
+                        scores[statement] = max(scores[statement], fit)
+        return self._best(scores, wanted.is_growing)
+
+    def find_call_into(self, names: Collection[str]) -> Frame | None:
+        """The likeliest call into a library, which the job knows by one of `names`."""
+        scores = {
+            statement: float(_USES)
+            for statement in self._statements
+            for call in ast.walk(statement.node)
+            if isinstance(call, ast.Call) and _path(call.func)[:1] and _path(call.func)[0] in names
+        }
+        return self._best(scores, is_growing=True)[0]
+
+    def _best(self, scores: dict[Statement, float], is_growing: bool) -> tuple[Frame | None, bool]:
+        repeated = self._repeated_functions() if is_growing else set()
+        totals = {
+            statement: score + is_growing * self._activity(statement, repeated)
+            for statement, score in scores.items()
+        }
+        if not totals:
+            return None, False
+        best, *others = sorted(totals, key=lambda statement: -totals[statement])
+        is_certain = scores[best] >= _REPLACES and (not others or totals[others[0]] < totals[best])
+        return self._sources.statement_at(best.file, best.line, best.function_name), is_certain
+
+    def _activity(self, statement: Statement, repeated: set[str]) -> float:
+        """What grows is stored into again and again, and most likely by the loop that runs now."""
+        if self._is_running(statement.loop, statement.file) or statement.function_name in repeated:
+            return 2.5
+        return 1.5 if statement.loop or statement.function_name not in ("", "__init__") else 0
+
+    def _is_running(self, block: ast.AST | None, file: str) -> bool:
+        first, last = getattr(block, "lineno", 0), getattr(block, "end_lineno", 0)
+        return any(name == file and first <= line <= last for name, line in self._running)
+
+    def _repeated_functions(self) -> set[str]:
+        """Those that a running loop calls, directly or through others."""
+        calls: dict[str | None, set[str]] = collections.defaultdict(set)
+        for statement in self._statements:
+            caller = None if self._is_running(statement.loop, statement.file) else statement.function_name
+            for call in ast.walk(statement.node):
+                if isinstance(call, ast.Call):
+                    calls[caller].update(_path(call.func)[-1:])
+        found = list(calls.pop(None, ()))
+        for name in found:
+            found += calls.pop(name, ())
+        return set(found)
+
+    def _meanings(self, path: Path, statement: Statement, depth: int = 3) -> Iterator[Path]:
+        """`path`, and what it stands for if it starts at a variable or argument that is an alias."""
+        yield path
+        if path and depth:
+            for origin, giver in self._origins.get((statement.function_name, path[0]), ()):
+                yield from self._meanings((*origin, *path[1:]), giver, depth - 1)
+
+
+def _origins(statements: Sequence[Statement]) -> dict[tuple[str, str], list[tuple[Path, Statement]]]:
+    """For each function's variable, the things that it is made another name for."""
+    origins = collections.defaultdict(list)
+    parameters = {}
+    for statement in statements:
+        if function := statement.function:
+            names = [argument.arg for argument in function.args.args if argument.arg not in ("self", "cls")]
+            parameters[statement.owner if function.name == "__init__" else function.name] = (
+                function.name,
+                names,
+            )
+    for statement in statements:
+        if isinstance(statement.node, ast.Assign) and (origin := _path(statement.node.value)):
+            for target in _targets(statement.node):
+                if isinstance(target, ast.Name):
+                    origins[statement.function_name, target.id].append((origin, statement))
+        for call in ast.walk(statement.node):
+            if isinstance(call, ast.Call) and (callee := parameters.get("".join(_path(call.func)[-1:]))):
+                given = [*zip(callee[1], call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]
+                for name, argument in given:
+                    if name and (origin := _path(argument)):
+                        origins[callee[0], name].append((origin, statement))
+    return origins
+
+
+def _effects(node: ast.AST, is_growing: bool) -> Iterator[tuple[Path, int]]:
+    """What a statement may store into, and how strongly."""
+    for call in ast.walk(node):
+        if not isinstance(call, ast.Call):
+            continue
+        name = call.func.attr if isinstance(call.func, ast.Attribute) else "".join(_path(call.func))
+        if isinstance(call.func, ast.Attribute):
+            receiver = _path(call.func.value)
+            if hook := re.fullmatch(r"register_(?:full_|module_)*(\w*?)_?hook", name):
+                yield (*receiver, f"_{hook[1] or 'backward'}_hooks"), _ADDS
+            is_in_place = name.endswith("_") and not name.endswith("__")
+            yield receiver, _ADDS if name in _ADDING_METHODS else _FEEDS if is_in_place else _USES
+        yield _path(call.func), _FEEDS  # as a metric is fed
+        for argument in call.args:
+            yield (
+                _path(argument),
+                _ADDS if name in _ADDING_FUNCTIONS else _FEEDS if name == "next" else _RESETS,
+            )
+    if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) and node.value is not None:
+        is_empty = isinstance(node.value, ast.Constant) or ast.unparse(node.value) in ("[]", "{}", "()")
+        for target in filter(None, map(_path, _targets(node))):
+            builds_on_itself = any(_path(part) == target for part in ast.walk(node.value))
+            is_cut = is_growing and "detach" in ast.unparse(node.value) and builds_on_itself
+            if isinstance(node, ast.AugAssign) or (builds_on_itself and not is_cut):
+                yield target, _ADDS
+            else:
+                yield target, _RESETS if is_empty else _REPLACES
+            if target[-1].startswith("["):
+                yield target[:-1], _ADDS if target[-1] == _ANY_KEY else _REPLACES
+
+
+def _fit(named: Path, strength: int, path: Path, statement: Statement, wanted: Wanted) -> float:
+    """How well storing into `named` explains the holder at `path`; 0 for not at all."""
+    name, keys, before = _split(named)
+    if name is None:
         return 0
-    targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]  # type: ignore[attr-defined]
-    flat = [part for target in targets for part in getattr(target, "elts", [target])]
-    stored = [target for target in flat if _is_named(target, name)]
-    value = statement.value  # type: ignore[attr-defined]
-    if not stored or value is None:
-        return 0
-    reads_itself = any(_is_named(part, name) for part in ast.walk(value))
-    if isinstance(statement, ast.AugAssign) or isinstance(stored[0], ast.Subscript) or reads_itself:
-        return 4
-    return 1 if isinstance(value, ast.Constant) else 1.5
+    if name in wanted.aliases and not keys and name != _split(path)[0]:
+        return strength - 0.5
+    for cut in range(len(path), 0, -1):
+        own_name, own_keys, own_before = _split(path[:cut])
+        if name != own_name or len(keys) < len(own_keys):
+            continue
+        if any(_ANY_KEY not in (a, b) and a != b for a, b in zip(keys, own_keys, strict=False)):
+            continue
+        if cut < len(path):  # it acts on something that has the holder inside
+            return min(strength, _REPLACES) / 2 + cut / 100 if strength not in (_RESETS, _REPLACES) else 0.5
+        fit = strength + 0.5 * (bool(keys) and keys == own_keys) - 0.5 * (len(keys) > len(own_keys))
+        if before in (("self",), ("cls",)) and wanted.owners:
+            return fit + 1 if statement.owner in wanted.owners else fit / 4
+        if before and own_before:
+            return fit + (_split(before)[0] == _split(own_before)[0])
+        if not before and not own_before:
+            return fit + (wanted.function in (statement.function_name, None))
+        return fit - 1  # a closure's variable, a module's, or an attribute before it became one
+    return 0
 
 
-def _is_named(node: ast.AST, name: str) -> bool:
-    while isinstance(node, ast.Subscript):
-        node = node.value
-    return (isinstance(node, ast.Name) and node.id == name) or (
-        isinstance(node, ast.Attribute) and node.attr == name
-    )
+def _split(path: Path) -> tuple[str | None, Path, Path]:
+    """The last name, the keys after it, and all that comes before it."""
+    for index in reversed(range(len(path))):
+        if not path[index].startswith("["):
+            return path[index], path[index + 1 :], path[:index]
+    return None, (), ()
+
+
+def _path(node: ast.AST) -> Path:
+    """Empty unless `node` names something that exists already."""
+    if isinstance(node, ast.Name):
+        return (node.id,)
+    if isinstance(node, ast.Attribute):
+        return (*(_path(node.value) or ("?",)), node.attr)
+    if isinstance(node, ast.Subscript) and (inside := _path(node.value)):
+        return (*inside, f"[{node.slice.value!r}]" if isinstance(node.slice, ast.Constant) else _ANY_KEY)
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _LOOKUPS:
+        return _path(ast.Subscript(node.func.value, node.args[0]) if node.args else node.func.value)
+    return ()
+
+
+def _targets(node: ast.Assign | ast.AugAssign | ast.AnnAssign) -> list[ast.AST]:
+    pending: list[ast.AST] = [*node.targets] if isinstance(node, ast.Assign) else [node.target]
+    for target in pending:
+        pending += getattr(target, "elts", ())
+    return pending

@@ -46,6 +46,7 @@ class Tree:
         """`boundaries` are objects, by id, that nobody is to be charged for."""
         self.nodes: list[Node] = []  # each after its parent
         self.seen = dict(boundaries)
+        self.aliases: dict[int, set[str]] = collections.defaultdict(set)  # further names, by id
         self._kinds = kinds
         self._weighed = 0
         self._graphed: dict[str, Graphed] = {}
@@ -93,10 +94,7 @@ class Tree:
         is_whole = node.role == "hooks" or node.kind.collects  # the user knows the metric, not its fields
         if node.library_depth >= _MOST_LIBRARY_DEPTH or len(node.path) >= _MOST_DEPTH or is_whole:
             return []
-        try:
-            parts = parts_of(node.thing, node.kind)
-        except RuntimeError:  # another thread changed it
-            return []
+        parts = _parts_of(node.thing, node.kind)
         if node.kind.form == "instance" and not (node.kind.is_user or node.kind.trait):
             parts = [part for part in parts if not part[0].startswith("._")]  # nobody knows frame._mgr
         children = (self._add(part, node.scope, (*node.path, label), node) for label, part in parts)
@@ -104,6 +102,8 @@ class Tree:
 
     def _add(self, thing: Any, scope: Scope, path: tuple[str, ...], parent: Node | None) -> Node | None:
         kind = self._kinds.of(thing)
+        if id(thing) in self.seen and not path[-1].startswith("["):
+            self.aliases[id(thing)].add(path[-1].lstrip("."))
         if id(thing) in self.seen or not _deserves_name(thing, kind, parent):
             return None
         self.seen[id(thing)] = thing
@@ -114,7 +114,7 @@ class Tree:
         return self.nodes[-1]
 
 
-def parts_of(thing: Any, kind: Kind) -> list[tuple[str, Any]]:
+def _parts_of(thing: Any, kind: Kind) -> list[tuple[str, Any]]:
     parts = list(named_parts(thing, kind))
     if kind.form == "tensor":
         parts += [(f".{name}", tensor_field(thing, name)) for name in _TENSOR_HOOKS]

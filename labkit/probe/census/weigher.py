@@ -43,7 +43,7 @@ class Weigher:
         self.claimed_buffers: set[int] = set()
 
     def allow(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+        self._deadline = time.process_time() + seconds
 
     def weigh(
         self, thing: Any, effort: int = _OBJECTS_PER_SAMPLING, whole: bool = False
@@ -70,12 +70,12 @@ class Weigher:
                 continue
             seen[id(thing)] = thing
             self._visits += 1
-            if self._visits % 256 == 0 and time.monotonic() > self._deadline:
+            if self._visits % 256 == 0 and time.process_time() > self._deadline:
                 tally.estimated = 1
                 return
             try:
                 pending += self._visit(thing, kind, scale, effort, nesting)
-            except (RuntimeError, LookupError, TypeError, ValueError):  # another thread changed it
+            except (RuntimeError, LookupError, TypeError, ValueError):  # it was in the middle of a change
                 tally.estimated = 1
 
     def _visit(self, thing: Any, kind: Kind, scale: float, effort: int, nesting: int) -> Sequence[Any]:

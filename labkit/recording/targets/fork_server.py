@@ -10,12 +10,12 @@ import importlib
 import os
 import shutil
 import signal
-import socket
 import sys
 import tempfile
 
-from labkit.probe.channel import Channel, Message
-from labkit.recording.child import run_child
+from labkit.probe.channel import Channel
+from labkit.recording.targets.trial_child import run_child
+from labkit.recording.targets.trial_messages import StartTrial, StopTrial, TrialExited, TrialStarted
 from labkit.system.processes import adopt_orphans, kill_and_reap_descendants
 
 # The first optimizer imports torch._dynamo, which takes seconds.
@@ -35,24 +35,28 @@ def serve(channel: Channel) -> None:
     gc.freeze()  # or a child's first collection would copy all of these pages
     with contextlib.suppress(EOFError):
         while os.getppid() == kernel:
-            if channel.poll(0.5) and "descriptors" in (request := channel.receive()):
-                channel.send(_run_trial(request, channel, kernel))
+            if channel.poll(0.5):
+                request, descriptors = channel.receive_with_descriptors(StartTrial, StopTrial)
+                if isinstance(request, StartTrial):
+                    channel.send(_run_trial(request, descriptors, channel, kernel))
 
 
-def _run_trial(request: Message, channel: Channel, kernel: int) -> Message:
+def _run_trial(request: StartTrial, descriptors: list[int], channel: Channel, kernel: int) -> TrialExited:
     try:
-        folder = tempfile.mkdtemp(prefix="labkit-", dir=request["temporary"])
+        folder = tempfile.mkdtemp(
+            prefix="labkit-", dir=next((pair[1] for pair in request.environment if pair[0] == "TMPDIR"), None)
+        )
     except OSError:  # read-only or full: the trial may well need no temporary file
         folder = None
     pid = os.fork()
     if pid == 0:
         channel.close()
-        run_child(request, folder)
+        run_child(request, descriptors, folder)
     try:
-        for descriptor in request["descriptors"]:
+        for descriptor in descriptors:
             os.close(descriptor)
-        channel.send({"pid": pid, "folder": folder})
-        return {"exit_code": _wait(pid, channel, kernel)}
+        channel.send(TrialStarted(pid, folder))
+        return TrialExited(_wait(pid, channel, kernel))
     finally:
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
@@ -72,5 +76,5 @@ def _wait(pid: int, channel: Channel, kernel: int) -> int | None:
 
 
 if __name__ == "__main__":
-    serve(Channel(socket.socket(fileno=int(sys.argv[1]))))
+    serve(Channel(int(sys.argv[1])))
     os._exit(0)  # tearing torch down takes a second and has nothing to save

@@ -1,14 +1,12 @@
 """The life of a trial's child process."""
 
 import contextlib
-import faulthandler
 import importlib
 import multiprocessing
 import multiprocessing.util
 import os
 import pickle
 import signal
-import socket
 import sys
 import tempfile
 import traceback
@@ -18,25 +16,26 @@ from typing import Any, NoReturn
 
 import cloudpickle
 
-from labkit.probe.channel import Channel, Message, read_whole
-from labkit.probe.probe import Probe
+from labkit.probe.descriptors import read_whole
+from labkit.probe.invitation import update_invitation
+from labkit.probe.probe import Role
+from labkit.probe.process import process
 from labkit.probe.source import is_labkit_file
-from labkit.probe.stacks import format_error, frames_of, is_out_of_memory
-from labkit.recording import shipping
+from labkit.probe.tracebacks import describe_ending, frames_of
+from labkit.recording.targets import shipping
+from labkit.recording.targets.trial_messages import StartTrial
 from labkit.system.processes import die_with_parent
 
 
-def run_child(request: Message, folder: str | None) -> NoReturn:
+def run_child(request: StartTrial, descriptors: list[int], folder: str | None) -> NoReturn:
     exit_code = 1
     try:
-        control, stdout, stderr, call_file, value_file, crash_file = request["descriptors"]
+        stdout, stderr, call_file, value_file = descriptors
         os.setpgid(0, 0)
         die_with_parent()
         _redirect_output(stdout, stderr)
-        faulthandler.enable(crash_file)
         _resemble_kernel(request, folder)
-        _run(Channel(socket.socket(fileno=control)), request["address"], call_file, value_file)
-        exit_code = 0
+        exit_code = 0 if _run(request.address, call_file, value_file) else 1
     except EOFError:
         pass  # the kernel is gone
     except BaseException:
@@ -46,32 +45,29 @@ def run_child(request: Message, folder: str | None) -> NoReturn:
         os._exit(exit_code)
 
 
-def _run(control: Channel, address: str, call_file: int, value_file: int) -> None:
+def _run(address: str, call_file: int, value_file: int) -> bool:
+    """Returns whether the call finished."""
     frames: list[FrameType] = []
-    ended: list[FrameType] = []
-    ending: Message = {"outcome": "finished"}
+    probe = value = failure = None
     try:
         function, args = pickle.loads(read_whole(call_file))
         os.ftruncate(call_file, 0)
         shipping.send_cell_code_to_workers()
-        Probe(address).keep_for_last_look(ended)
-        _pause(control, {"ready": True})  # the baseline is taken now, after the imports
+        probe = process.connect(address, Role(is_root=True))
+        update_invitation()
+        probe.await_first_sample()  # the baseline is taken now, after the imports
         value = _call_keeping_frame(function, args, frames)
-        ended += frames
     except BaseException as error:
-        value = error
-        ended += frames_of(error)
-        if not (isinstance(error, SystemExit) and not error.code):
-            outcome = "out-of-memory" if is_out_of_memory(error) else "error"
-            ending = {"outcome": outcome, "error": format_error(error)}
+        failure, frames = error, frames_of(error)
     _flush()
-    _pause(control, ending)
-    if not isinstance(value, BaseException):
+    ending = describe_ending(failure, with_traceback=True)
+    (probe or process.connect(address, Role(is_root=True))).end(ending, frames)
+    if failure is None:
         _send_back(value, value_file)
-    ended.clear()
     frames.clear()  # closes and flushes the files that the function left open
     # Named semaphores live in /dev/shm until their finalizers unlink them.
     multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]
+    return ending.outcome == "finished"
 
 
 def _call_keeping_frame(function: Callable[..., object], args: Any, frames: list[FrameType]) -> object:
@@ -87,11 +83,6 @@ def _call_keeping_frame(function: Callable[..., object], args: Any, frames: list
         return function(*args)
     finally:
         sys.setprofile(None)
-
-
-def _pause(control: Channel, message: Message) -> None:
-    control.send(message)
-    control.receive()
 
 
 def _send_back(value: object, value_file: int) -> None:
@@ -114,19 +105,19 @@ def _redirect_output(stdout: int, stderr: int) -> None:
     )
 
 
-def _resemble_kernel(request: Message, folder: str | None) -> None:
+def _resemble_kernel(request: StartTrial, folder: str | None) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    os.chdir(request["directory"])
+    os.chdir(request.directory)
     os.environ.clear()
-    os.environ.update(request["environment"])
+    os.environ.update((name, value) for name, value in request.environment)
     if folder:
         os.environ["TMPDIR"] = tempfile.tempdir = folder
-    sys.path[:] = request["path"]
+    sys.path[:] = request.path
     sys.argv[:] = [""]
     importlib.invalidate_caches()
-    sys.modules["labkit.recording.server"] = sys.modules["__main__"]
+    sys.modules["labkit.recording.targets.fork_server"] = sys.modules["__main__"]
     sys.modules["__main__"] = ModuleType("__main__")
-    multiprocessing.set_start_method(request["start_method"], force=True)
+    multiprocessing.set_start_method(request.start_method, force=True)
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):

@@ -17,7 +17,7 @@ class Server:
     def __init__(self) -> None:
         self._owner = os.getpid()
         self._settings = _start_up_settings()
-        self.process, self.channel = start_helper("labkit.recording.server")
+        self.process, self.channel = start_helper("labkit.recording.targets.fork_server")
 
     def is_current(self) -> bool:
         is_ours = self._owner == os.getpid()

@@ -1,0 +1,16 @@
+"""Wire a recording to the diagnosis and to its files."""
+
+from labkit.diagnosis.ranks import judge
+from labkit.model import kept_runs
+from labkit.recording.autosave import Autosave
+from labkit.recording.session import Session, Target
+from labkit.recording.settings import Settings
+
+
+def new_session(target: Target, settings: Settings) -> Session:
+    return Session(target, settings, judge)
+
+
+def keeping(session: Session) -> Autosave:
+    """Keeps the run in the user's state folder."""
+    return Autosave(session, kept_runs.new_path(), kept_runs.keep)

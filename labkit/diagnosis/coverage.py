@@ -1,0 +1,47 @@
+"""What a run's diagnosis rests on, and what it could not check."""
+
+from labkit.diagnosis.leaks import LEAST_GROWTH
+from labkit.model.trace import Trace
+from labkit.model.units import format_duration, format_size, plural
+
+_LOOKS_TO_JUDGE = 4  # a leak must be seen to rise three times
+_LONG_WITHOUT_A_STEP = 5.0
+_WHY_NO_PROBE = (
+    "labkit gets in through `PYTHONPATH`, so a script must add to it and not replace it, "
+    "and Python must be 3.10 or later and run without `-E`, `-I` or `-S`"
+)
+
+
+def is_measured(trace: Trace) -> bool:
+    return bool(trace.samples) and (trace.watched_from_outside or bool(trace.censuses)) and not trace.unprobed
+
+
+def checked(trace: Trace) -> tuple[str, ...]:
+    parts = [f"host memory ({plural(len(trace.samples), 'sample')})"] if trace.samples else []
+    parts += dict.fromkeys(device.name for sample in trace.samples for device in sample.devices)
+    if trace.censuses:
+        parts += [f"variables ({plural(len(trace.censuses), 'look')})", "waits for workers and ranks"]
+    return tuple(parts)
+
+
+def not_checked(trace: Trace) -> tuple[str, ...]:
+    if not trace.samples:
+        return ("anything, since no sample was taken",)
+    if trace.watched_from_outside:
+        return ("variables, devices and hangs, which cannot be seen from outside",)
+    parts = []
+    if trace.unprobed:
+        parts.append(f"the inside of {plural(trace.unprobed, 'Python program')} ({_WHY_NO_PROBE})")
+    elif not trace.censuses and trace.outcome != "running":
+        has_reason = trace.notes or trace.last_place
+        parts.append("variables, since no look was taken" + ("" if has_reason else f" ({_WHY_NO_PROBE})"))
+    elif trace.growth >= LEAST_GROWTH and len(trace.censuses) < _LOOKS_TO_JUDGE:
+        parts.append(f"growth of {format_size(trace.growth)}, which was seen in too few looks to judge")
+    if trace.outcome != "finished" and (idle := _seconds_since_last_step(trace)) >= _LONG_WITHOUT_A_STEP:
+        parts.append(f"a hang of the main process, which made no step in the last {format_duration(idle)}")
+    return tuple(parts)
+
+
+def _seconds_since_last_step(trace: Trace) -> float:
+    last = trace.samples[-1]
+    return last.seconds - next(sample.seconds for sample in trace.samples if sample.counts == last.counts)

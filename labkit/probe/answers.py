@@ -1,0 +1,57 @@
+"""Answer the recorder's questions, on the probe's thread."""
+
+import linecache
+import time
+from types import FrameType
+
+from .census.looks import Looks
+from .devices import read_devices
+from .dumps import dumps
+from .messages import AskCell, AskCensus, AskStatus, Cell, Fault, Look, Question, StacksWritten, Status
+from .ranks import collectives_begun, rank_and_world_size
+from .source import cell_name, origin_of
+from .steps import StepHooks
+from .throwaway import CopyFailed
+
+_REVIEW_SECONDS = 1.0
+
+
+class Answers:
+    def __init__(self, hooks: StepHooks) -> None:
+        self.has_looked = False
+        self.ended_frames: list[FrameType] = []  # calls that have just ended, for the last look
+        self._hooks = hooks
+        self._looks = Looks()
+        self._reviewed_at = time.monotonic()
+
+    def to(self, question: Question) -> object:
+        try:
+            if isinstance(question, AskStatus):
+                return Fault(self._hooks.faults.pop()) if self._hooks.faults else self._status()
+            if isinstance(question, AskCensus):
+                return self._census(question)
+            if isinstance(question, AskCell):
+                name = cell_name(question.file)
+                return Cell(name or "", tuple(linecache.getlines(question.file)) if name else ())
+            dumps.write()
+            return StacksWritten()
+        except CopyFailed as error:
+            return Fault(f"A look at the job's variables failed ({error}).", may_pass=True)
+        except Exception as error:  # labkit's own fault must never reach the job
+            return Fault(f"labkit failed inside the job ({origin_of(error)}).")
+
+    def _status(self) -> Status:
+        if time.monotonic() - self._reviewed_at > _REVIEW_SECONDS:
+            self._reviewed_at = time.monotonic()
+            self._hooks.review()
+        return Status(tuple(read_devices()), collectives_begun(), *rank_and_world_size())
+
+    def _census(self, question: AskCensus) -> Look:
+        # A backward pass goes on without the GIL, and the copy would keep all that it frees.
+        deadline = time.monotonic() + question.patience
+        while self._hooks.backward_passes:
+            if time.monotonic() > deadline:
+                return Look(None)
+            time.sleep(0.001)
+        self.has_looked = True
+        return self._looks.take(self.ended_frames, question.is_last)

@@ -1,0 +1,84 @@
+"""The statements of the job's source files, each with the function, class and loop around it."""
+
+import ast
+import dataclasses
+import linecache
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...model.frame import Frame
+from ..source import describe_line, short_name
+
+_LONGEST_STATEMENT = 200
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    node: ast.AST  # for a `for` loop, its head as an assignment
+    file: str
+    line: int = 0
+    function: Function | None = None
+    owner: str = ""  # the class around it
+    loop: ast.AST | None = None  # the outermost one in its function
+
+    @property
+    def function_name(self) -> str:
+        return self.function.name if self.function else ""
+
+
+class Sources:
+    """Parsed files, for the length of one census."""
+
+    def __init__(self) -> None:
+        self._statements: dict[str, list[Statement]] = {}
+
+    def of(self, file: str) -> list[Statement]:
+        if file not in self._statements:
+            tree = _parse("".join(linecache.getlines(file)))
+            self._statements[file] = list(_inside(Statement(tree, file), tree)) if tree else []
+        return self._statements[file]
+
+    def statement_at(self, file: str, line: int, function: str = "") -> Frame:
+        """The statement that covers a line, as one line of text."""
+        for statement in self.of(file):
+            last = getattr(statement.node, "end_lineno", None) or 0
+            if statement.line <= line <= last and last != statement.line:
+                text = ast.unparse(statement.node)
+                if len(text) <= _LONGEST_STATEMENT:
+                    return Frame(short_name(file), statement.line, function, text, True)
+        return describe_line(file, line, function)
+
+
+def _parse(text: str) -> ast.AST | None:
+    warnings.simplefilter("ignore")  # only in the throwaway copy
+    for source in (text, re.sub(r"(?m)^(\s*)[%!].*$", r"\1pass", text)):  # a cell's magics are not Python
+        try:
+            return ast.parse(source)
+        except (SyntaxError, ValueError, RecursionError):
+            continue
+    return None
+
+
+def _inside(around: Statement, parent: ast.AST) -> Iterator[Statement]:
+    for node in ast.iter_child_nodes(parent):
+        here = dataclasses.replace(around, node=node, line=getattr(node, "lineno", around.line))
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return):
+            yield here
+        elif isinstance(node, Function):
+            yield from _inside(dataclasses.replace(here, function=node, loop=None), node)
+        elif isinstance(node, ast.ClassDef):
+            yield from _inside(dataclasses.replace(here, owner=node.name), node)
+        elif isinstance(node, ast.For | ast.AsyncFor | ast.While):
+            here = dataclasses.replace(here, loop=around.loop or node)
+            if not isinstance(node, ast.While):
+                item = ast.Subscript(node.iter, ast.Name("_"))
+                yield dataclasses.replace(here, node=ast.Assign([node.target], item))
+            yield from _inside(here, node)
+        elif not isinstance(node, ast.expr | ast.arguments):
+            yield from _inside(here, node)
+        elif isinstance(node, ast.expr) and not isinstance(parent, ast.For | Function | ast.ClassDef):
+            yield here  # a condition, or the head of a `with`

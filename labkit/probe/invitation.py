@@ -1,0 +1,28 @@
+"""Reach the children of a trial or a monitored block that start in a new interpreter, as under spawn."""
+
+import multiprocessing
+from typing import Any
+
+from .probe import Role
+from .process import process
+
+
+class _Invitation:
+    """Rides along in multiprocessing's settings, which such a child unpickles."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _accept, (process.addresses,)
+
+
+def update_invitation() -> None:
+    """Call it when a recording has begun or ended."""
+    settings = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+    if process.addresses:
+        settings["labkit"] = _Invitation()
+    else:
+        settings.pop("labkit", None)
+
+
+def _accept(addresses: list[str]) -> _Invitation:
+    process.join(addresses, Role(is_child=True))
+    return _Invitation()

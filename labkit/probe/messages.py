@@ -1,0 +1,92 @@
+"""What a probe and the recorder say to each other."""
+
+from dataclasses import dataclass
+
+from ..model.frame import Frame
+from ..model.trace import DeviceSample, Outcome
+from .source import Folders
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """It comes with two descriptors: the counters, and the file that stacks are written to."""
+
+    pid: int
+    thread: int  # the one that runs the job
+    counts: tuple[int, ...]  # when the recording began
+    lost_threads: tuple[str, ...] | None  # None unless the process is a fork
+    is_child: bool  # forked, or started by multiprocessing
+    folders: Folders
+    rank: int | None = None
+    world_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a process, or a monitored block, ended. A probe sends it without being asked."""
+
+    outcome: Outcome
+    error: str | None = None
+    place: Frame | None = None
+    awaits_last_look: bool = False  # it stands still until the recorder hangs up
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The answer to any question that labkit failed on."""
+
+    text: str
+    may_pass: bool = False  # one look failed, and the next may well work
+
+
+@dataclass(frozen=True)
+class AskStatus:
+    pass
+
+
+@dataclass(frozen=True)
+class Status:
+    devices: tuple[DeviceSample, ...]
+    collectives: int | None
+    rank: int | None = None
+    world_size: int | None = None
+
+
+@dataclass(frozen=True)
+class AskStacks:
+    pass
+
+
+@dataclass(frozen=True)
+class StacksWritten:
+    pass
+
+
+@dataclass(frozen=True)
+class AskCell:
+    file: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Source that is in no file. It has no lines if `file` was not a cell."""
+
+    name: str
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AskCensus:
+    patience: float  # how long to wait for a backward pass to end
+    is_last: bool = False
+
+
+@dataclass(frozen=True)
+class Look:
+    census: str | None  # as JSON, which the job passes on unread; None if it was a bad moment
+    has_grown: bool = False
+    pause: float = 0.0
+    cpu_seconds: float = 0.0
+
+
+Question = AskStatus | AskStacks | AskCell | AskCensus

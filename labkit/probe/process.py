@@ -1,0 +1,122 @@
+"""The probes of this process. Recordings can nest, and each goes on in the process's children."""
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from .counters import WORKER_NUMBER, page
+from .dumps import dumps
+from .patches import AfterImports, Function, Patch, wrapped
+from .probe import Probe, Role
+from .steps import StepHooks
+from .tracebacks import describe_ending, frames_of
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.for_forks: list[str] = []  # addresses at which only this process's forks are recorded
+        self._probes: list[Probe] = []
+        self._hooks: StepHooks | None = None
+        self._undo = contextlib.ExitStack()
+        self._threads_at_fork: tuple[str, ...] = ()
+        self._changing = threading.RLock()
+
+    @property
+    def addresses(self) -> list[str]:
+        return [*self.for_forks, *(probe.address for probe in self._probes if not probe.is_closed)]
+
+    def connect(self, address: str, role: Role) -> Probe:
+        with self._changing:
+            if self._hooks is None:
+                self._hooks = StepHooks()
+                self._undo.callback(AfterImports({"multiprocessing.process": self._hook_children}).remove)
+            try:
+                self._probes.append(Probe(address, self._hooks, role))
+            finally:
+                self.tidy()
+            return self._probes[-1]
+
+    def join(self, addresses: Iterable[str], role: Role) -> None:
+        for address in addresses:
+            if address not in self.addresses:
+                with contextlib.suppress(Exception):  # the recording is over, or no thread can start
+                    self.connect(address, role)
+
+    def tidy(self) -> None:
+        """Once the last probe has closed, take every hook out again."""
+        with self._changing:
+            if all(probe.is_closed for probe in self._probes):
+                self._probes = []
+                dumps.close()
+                self._undo.close()
+                if self._hooks:
+                    self._hooks.remove()
+                self._hooks = None
+
+    def end(self, error: BaseException | None) -> None:
+        """This process's program is over."""
+        with contextlib.suppress(Exception, KeyboardInterrupt):
+            for probe in self._probes:
+                if not probe.is_closed:
+                    probe.end(describe_ending(error), frames_of(error))
+
+    def close(self) -> None:
+        for probe in self._probes:
+            probe.close()
+
+    def before_fork(self) -> None:
+        if self._probes:
+            others = [thread for thread in threading.enumerate() if thread.ident != threading.get_ident()]
+            self._threads_at_fork = tuple(thread.name for thread in others if not _is_plumbing(thread))
+
+    def after_fork(self) -> None:
+        self._changing = threading.RLock()
+        addresses, self.for_forks = self.addresses, []
+        while self._probes:
+            self._probes.pop().leave_to_parent()
+        page.reset()
+        dumps.leave_to_parent()
+        if self._hooks:
+            self._hooks.backward_passes = 0
+        caller = sys._getframe().f_back
+        if caller is None or caller.f_code.co_name != "_execute_child":  # subprocess runs a program next
+            self.join(addresses, Role(is_child=True, lost_threads=self._threads_at_fork))
+
+    def _hook_children(self, module: Any) -> None:
+        self._undo.callback(Patch.around(module.BaseProcess, "_bootstrap", self._bootstrap).remove)
+
+    def _bootstrap(self, bootstrap: Function, child: Any, *args: Any, **kwargs: Any) -> Any:
+        """A multiprocessing child prints its error and exits without `atexit`."""
+
+        def run_then_end(run: Function) -> None:
+            patch.remove()
+            try:
+                run()
+            except BaseException as error:
+                self._end_unless_worker(error)
+                raise
+            self._end_unless_worker(None)
+
+        patch = Patch(child, "run", wrapped(child.run, run_then_end))
+        return bootstrap(child, *args, **kwargs)
+
+    def _end_unless_worker(self, error: BaseException | None) -> None:
+        if not page.values[WORKER_NUMBER]:
+            self.end(error)
+
+
+def _is_plumbing(thread: threading.Thread) -> bool:
+    """Threads that are made to be lost in a fork."""
+    homes = type(thread).__module__, getattr(vars(thread).get("_target"), "__module__", None) or ""
+    return any(
+        home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython")) for home in homes
+    )
+
+
+process = _Process()
+atexit.register(process.close)
+os.register_at_fork(before=process.before_fork, after_in_child=process.after_fork)

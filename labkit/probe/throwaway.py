@@ -1,0 +1,142 @@
+"""Run a function in a throwaway copy of this process, while Python's threads stand still.
+
+The copy can read any object: nothing changes under it, no reference that it takes reaches the job, and
+a crash costs only the answer. The job waits, so it never holds two versions of a page that it rewrites.
+
+The steps around the copying are a chain of C calls. Python code between them could give the GIL away.
+"""
+
+import _thread
+import contextlib
+import ctypes
+import functools
+import gc
+import itertools
+import mmap
+import operator
+import os
+import resource
+import signal
+import struct
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeVar
+
+from ..model.errors import LabkitError
+from . import gil
+from .counters import COPIES, page
+from .source import origin_of
+from .threads import signals_blocked
+
+Result = TypeVar("Result")
+
+_TRIES = 3
+_MOST_BYTES = 32 << 20
+_MOST_SECONDS = 20.0
+_SILENCE_SECONDS = 1.0  # a copy is ended after this long without a heartbeat
+_HEADER = struct.Struct("?Q")  # whether it worked, and the length of the answer or of the complaint
+_SYS_CLONE = {"x86_64": 56, "aarch64": 220, "ppc64le": 120}.get(os.uname().machine)
+_CAN_HIDE = sys.platform == "linux" and _SYS_CLONE is not None
+_WAIT_FOR_CLONES = 0x40000000 if _CAN_HIDE else 0  # __WALL
+_PR_SET_DUMPABLE = 4
+
+_libc = ctypes.PyDLL(None, use_errno=True)  # its calls keep the GIL
+_call = operator.methodcaller("__call__")
+
+
+class CopyFailed(Exception):
+    """The copy gave no answer. The job is not affected."""
+
+
+def run_in_copy(function: Callable[[], bytes]) -> bytes:
+    """What `function` returns in the copy. It must not import: a thread that is gone may hold that lock."""
+    job = os.getpid()
+    with signals_blocked(), mmap.mmap(-1, _MOST_BYTES) as answer:  # no signal may interrupt the wait
+        try:
+            _copy_and_wait()
+        finally:  # whatever was raised, the copy must never return into the job's code
+            if os.getpid() != job:
+                _live_as_copy(function, answer)
+        has_worked, length = _HEADER.unpack_from(answer)
+        data = answer[_HEADER.size : _HEADER.size + length]
+    if not has_worked:
+        raise CopyFailed(data.decode(errors="replace") or "the copy of the process crashed or hung")
+    return data
+
+
+def with_retries(look: Callable[[], Result]) -> Result:
+    """For a caller who waits for the answer. A copy can fail by chance while other threads work."""
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(CopyFailed):
+            return look()
+    try:
+        return look()
+    except CopyFailed as error:
+        raise LabkitError(f"labkit could not look at this process's variables: {error}.") from None
+
+
+def _copy_and_wait() -> None:
+    """Returns at once in the copy, and in the job when the copy has ended."""
+    # With no exit signal, the job gets no SIGCHLD and `os.wait` sees nothing. No fork handler runs.
+    clone = functools.partial(_libc.syscall, *map(ctypes.c_long, (_SYS_CLONE or 0, 0, 0, 0, 0, 0)))
+    copy_id, job_id, again, result = itertools.tee(map(_call, [clone if _CAN_HIDE else _libc.fork]), 4)
+    count = page.values[COPIES] | 1
+    mark = functools.partial(operator.setitem, page.values, COPIES)
+    steps: list[Iterator[Any]] = [
+        map(mark, [count]),
+        map(list, itertools.compress([map(_call, _first_steps())], map(operator.not_, copy_id))),
+        map(_libc.waitpid, filter((0).__lt__, job_id), [None], [_WAIT_FOR_CLONES]),
+        map(mark, itertools.compress([count + 1], again)),
+        result,
+    ]
+    if list(itertools.chain(*steps))[-1] < 0:
+        raise CopyFailed(f"the process could not be copied: {os.strerror(ctypes.get_errno())}")
+
+
+def _first_steps() -> list[Callable[[], object]]:
+    alarm = ctypes.create_string_buffer(128)  # a sigset_t
+    _libc.sigaddset(alarm, signal.SIGALRM)
+    return [
+        functools.partial(_libc.signal, signal.SIGALRM, None),  # the default action, which ends the copy
+        functools.partial(_libc.pthread_sigmask, signal.SIG_UNBLOCK, alarm, None),
+        functools.partial(signal.setitimer, signal.ITIMER_REAL, _SILENCE_SECONDS),
+        gc.disable,
+        *gil.repairs(),
+        # A thread that is gone may have asked for the GIL, and Python goes on only once another takes it.
+        functools.partial(_thread.start_new_thread, _beat, ()),
+    ]
+
+
+def _beat() -> None:
+    """Stops when the copy waits, with the GIL, for a lock that a thread held at the moment of copying."""
+    deadline = time.monotonic() + _MOST_SECONDS
+    while time.monotonic() < deadline:
+        signal.setitimer(signal.ITIMER_REAL, _SILENCE_SECONDS)
+        time.sleep(_SILENCE_SECONDS / 10)
+
+
+def _live_as_copy(function: Callable[[], bytes], answer: mmap.mmap) -> NoReturn:
+    try:
+        try:
+            _cut_ties()
+            has_worked, data = True, function()
+            answer[_HEADER.size : _HEADER.size + len(data)] = data
+        except BaseException as error:
+            has_worked, data = False, origin_of(error).encode(errors="replace")
+            answer[_HEADER.size : _HEADER.size + len(data)] = data
+        _HEADER.pack_into(answer, 0, has_worked, len(data))
+    finally:
+        os._exit(0)
+
+
+def _cut_ties() -> None:
+    """Nothing that the copy does may show outside it: no output, no callback of the job's, no core file."""
+    sys.settrace(None)
+    sys.setprofile(None)
+    os.closerange(0, min(os.sysconf("SC_OPEN_MAX"), 65536))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+            file.write("1000")  # if memory runs out, the system ends the copy first
+        _libc.prctl(_PR_SET_DUMPABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))

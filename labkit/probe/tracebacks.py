@@ -1,0 +1,67 @@
+"""What an exception says about how a job ended, with labkit's own frames left out."""
+
+import contextlib
+import re
+import traceback
+from types import FrameType
+
+from ..model.frame import innermost_own
+from .messages import Ending
+from .source import describe_line, own_folders, short_name
+
+
+def describe_ending(error: BaseException | None, with_traceback: bool = False) -> Ending:
+    """By default only the error's type is given: its message may hold a variable's value."""
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return Ending("finished")
+    if isinstance(error, SystemExit) and error.__context__ and not with_traceback:
+        error = error.__context__  # it was caught and printed, as torch.multiprocessing does
+    folders = own_folders()
+    stack = [
+        describe_line(frame.f_code.co_filename, line or 0, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not folders.is_plumbing(frame.f_code.co_filename)
+    ]
+    if isinstance(error, KeyboardInterrupt) and not with_traceback:
+        return Ending("interrupted", None, innermost_own(stack))
+    text = _format_error(error) if with_traceback else type(error).__name__
+    return Ending("out-of-memory" if _is_out_of_memory(error) else "error", text, innermost_own(stack))
+
+
+def frames_of(error: BaseException | None) -> list[FrameType]:
+    """The calls that `error` has ended, outermost first."""
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error is not None else []
+
+
+def clear_frames(error: BaseException | None) -> None:
+    cleared = set()
+    while error is not None and id(error) not in cleared:
+        cleared.add(id(error))
+        for frame in frames_of(error):
+            with contextlib.suppress(RuntimeError):  # it is still running
+                frame.clear()
+                _ = frame.f_locals  # before Python 3.13, only this empties the snapshot that IPython took
+        error = error.__cause__ or error.__context__
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    # The CPU and MPS allocators raise a plain RuntimeError.
+    texts = [text for text in error.args if isinstance(text, str)] if isinstance(error, RuntimeError) else []
+    return any("out of memory" in text or "can't allocate memory" in text for text in texts)
+
+
+def _format_error(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    _tidy(report)
+    # A worker's traceback arrives as text inside the message, so paths are shortened in the text.
+    return re.sub(r'File "(.*?)"', lambda match: f'File "{short_name(match[1])}"', "".join(report.format()))
+
+
+def _tidy(report: traceback.TracebackException) -> None:
+    folders = own_folders()
+    report.stack[:] = [frame for frame in report.stack if not folders.is_plumbing(frame.filename)]
+    for linked in (report.__cause__, report.__context__):
+        if linked is not None:
+            _tidy(linked)

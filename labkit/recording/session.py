@@ -1,0 +1,95 @@
+"""One recording, with one way to start, follow and end it, whatever is recorded."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from typing import Self
+
+from labkit.model.trace import Trace
+from labkit.recording.endings import End, conclude
+from labkit.recording.job import Job
+from labkit.recording.notes import Notes
+from labkit.recording.recorder import Recorder
+from labkit.recording.settings import Settings
+from labkit.recording.standstill import Judge
+
+_TICK_SECONDS, _FIRST_TICK_SECONDS = 0.02, 0.004
+_log = logging.getLogger(__name__)
+
+
+class Target:
+    """What is recorded. A process with a probe says itself how it ended, and waits for a last look."""
+
+    pid: int | None = None  # once it is known
+    server: int | None = None  # the fork server that it came from
+    has_baseline = False  # it waits, with its probe connected, until the first sample is taken
+
+    def start(self, address: str, notes: Notes) -> None:
+        """Start it, with probes that connect to `address`."""
+
+    def wait(self, seconds: float) -> bool:
+        """Attend to it for up to `seconds`. Returns whether there is more to record."""
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        """End all of its processes. Any thread may call this."""
+
+    def close(self) -> None:
+        """Free what it needed, once the recording is over."""
+
+    def end(self) -> End | None:
+        """How it ended as seen from outside, or None if only its probe knows."""
+        raise NotImplementedError
+
+
+class Session:
+    def __init__(self, target: Target, settings: Settings, judge: Judge) -> None:
+        """`judge` says whether ranks that stand still are a hang."""
+        self.notes = Notes()
+        self._target = target
+        self._job = Job(self.notes)
+        self._recorder = Recorder(settings, self._job, self.notes, judge)
+        self._end = End("running")
+        self._cleanup = contextlib.ExitStack()
+        _log.info("recording with %s", settings)
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as cleanup:
+            for step in (self._conclude, self._job.close, self._target.close, self._recorder.stop):
+                cleanup.callback(step)
+            self._target.start(self._job.address, self.notes)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def follow(self, show: Callable[[], None], until: Callable[[], bool] = lambda: False) -> None:
+        """Record until the target ends or `until()`. `show` is called often, and may draw or save."""
+        while not until():
+            with self.notes.of_faults("record"):
+                self._attend()
+            if not self._target.wait(_TICK_SECONDS if self._recorder.has_started else _FIRST_TICK_SECONDS):
+                return
+            with self.notes.of_faults("report"), contextlib.suppress(EOFError):
+                show()
+
+    def trace(self) -> Trace:
+        """What has been measured so far. It is complete once the session has been left."""
+        return self._recorder.trace(self._end)
+
+    def _attend(self) -> None:
+        target = self._target
+        if self._recorder.has_started:
+            self._recorder.attend()
+        elif target.pid is not None:
+            self._job.admit()
+            if target.pid in self._job.links or not target.has_baseline:
+                self._recorder.start(target.pid, target.server, target.stop)
+
+    def _conclude(self) -> None:
+        if self._target.pid is None:
+            self._end = self._target.end() or End("interrupted")
+        else:
+            self._end = conclude(self._target.pid, self._target.end(), list(self._job.departures))
+        _log.info("the recording is over: %s", self._end.outcome)

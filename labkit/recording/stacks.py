@@ -1,0 +1,58 @@
+"""Read the stacks that faulthandler wrote in a job."""
+
+import linecache
+import re
+from collections.abc import Callable
+
+from labkit.model.frame import Frame
+from labkit.probe.messages import Cell
+from labkit.probe.source import Folders
+
+_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_CRASH = re.compile(r"Fatal Python error: (.*)")
+
+
+class StackReader:
+    def __init__(self, folders: Folders, ask_for_cell: Callable[[str], Cell | None]) -> None:
+        self._folders, self._ask_for_cell = folders, ask_for_cell
+        self._cells: dict[str, Cell] = {}
+
+    def of_thread(self, dump: str, thread_id: int) -> tuple[Frame, ...]:
+        """The thread's latest stack in `dump`, outermost first."""
+        return self._read(dump, f"hread 0x{thread_id:016x}")
+
+    def of_crash(self, dump: str, thread_id: int) -> tuple[str, tuple[Frame, ...]] | None:
+        """What kind of crash it was, and the stack. For a native thread, that of the job's thread."""
+        if not (crash := _CRASH.search(dump)):
+            return None
+        dump = dump[crash.end() :]
+        return crash[1], self._read(dump, "Current thread 0x") or self.of_thread(dump, thread_id)
+
+    def _read(self, dump: str, heading: str) -> tuple[Frame, ...]:
+        _, found, rest = dump.rpartition(heading)
+        frames = []
+        for row in rest.splitlines()[1:] if found else ():
+            if not row.startswith("  "):
+                break
+            if not (match := _FRAME.match(row)):
+                continue
+            file, line, function = _unescape(match[1]), int(match[2]), _unescape(match[3])
+            # A forked child's stack goes on into its parent's, which is not where the child is.
+            if function == "_bootstrap" and "multiprocessing" in file:
+                break
+            if not self._folders.is_plumbing(file):
+                frames.append(self._describe(file, line, function))
+        return tuple(reversed(frames))
+
+    def _describe(self, file: str, line: int, function: str) -> Frame:
+        is_user = self._folders.is_user_file(file)
+        if is_user and file not in self._cells and (answer := self._ask_for_cell(file)):
+            self._cells[file] = answer
+        if (cell := self._cells.get(file)) and cell.name:
+            return Frame(cell.name, line, function, "".join(cell.lines[line - 1 : line]).strip(), True)
+        source = linecache.getline(file, line).strip()
+        return Frame(self._folders.short_name(file), line, function, source, is_user)
+
+
+def _unescape(text: str) -> str:
+    return re.sub(r"\\(?:x(\w{2})|u(\w{4})|U(\w{8}))", lambda match: chr(int(match[0][2:], 16)), text)
