@@ -1,0 +1,72 @@
+"""Objects die when they would, once, and on the thread that dropped them. None of their code is run."""
+
+import gc
+import os
+import tempfile
+import threading
+import weakref
+
+from scaffold import job, work
+
+
+def record(event):
+    """In a file, where even a copy of the process would leave its mark."""
+    with open("events", "a") as file:
+        print(event, threading.current_thread().name, file=file)
+
+
+class Mortal:
+    def __init__(self, name):
+        self.name, self.weight = name, bytearray(100_000)
+
+    def __del__(self):
+        record(f"freed {self.name}")
+
+
+def recording(base, *names):
+    """A subclass that records each call of these methods."""
+
+    def method(name):
+        def call(*arguments):
+            record(f"{base.__name__}.{name}")
+            return getattr(base, name)(*arguments)
+
+        return call
+
+    return type(f"Recording_{base.__name__}", (base,), {name: method(name) for name in names})
+
+
+def main():
+    gc.collect()
+    gc.disable()
+    common = ("__getattribute__", "__sizeof__", "__repr__", "__eq__")
+    shy = [
+        recording(object, *common)(),
+        recording(list, *common, "__len__", "__iter__", "__getitem__")([bytes(2_000_000)]),
+        recording(dict, *common, "__len__", "__iter__", "items", "values")(key=bytes(2_000_000)),
+        (record("generator advanced") for _ in range(3)),
+    ]
+    garbage = Mortal("garbage")
+    garbage.itself, garbage.folder = garbage, tempfile.TemporaryDirectory(dir=".")
+    folder, uncollected = garbage.folder.name, weakref.ref(garbage)
+    del garbage
+    print("this waits in the buffer")
+    kept, late = [], 0
+    with open("buffered", "w") as buffered:
+        for step in range(110):
+            buffered.write(f"{step}\n")
+            mortal = Mortal(step)
+            weakref.finalize(mortal, record, f"finalized {step}")
+            reference = weakref.ref(mortal)
+            kept.append(work())
+            del mortal
+            late += reference() is not None
+    print("freed late:", late, "collector on:", gc.isenabled(), "frozen:", gc.get_freeze_count())
+    print("garbage untouched:", uncollected() is not None, os.path.isdir(folder), len(shy))
+    uncollected().folder.cleanup()
+    gc.collect()
+
+
+if __name__ == "__main__":
+    with job():
+        main()

@@ -1,0 +1,81 @@
+"""Real training gives bit-identical results while labkit looks as often as it can."""
+
+import importlib.util
+import os
+import shutil
+import socket
+
+import pytest
+from harm.harness import HERE, WAYS, Twins, assert_unharmed
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
+
+# Short, and at full size. There a plain run should take a minute and each of the two watched ones three,
+# which makes 30 minutes under labkit in all.
+STEPS = {
+    "with_trainer": (4, 180),
+    "with_lightning": (30, 1100),
+    "with_inductor": (100, 4000),
+    "with_ranks": (60, 1300),
+    "with_threads": (80, 2500),
+}
+NEEDS = {"with_trainer": ("transformers", "accelerate"), "with_lightning": ("lightning",)}
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+# A TCP store would listen on every interface, so the launcher uses a file, outside the compared folder.
+TORCHRUN = (
+    *("-m", "torch.distributed.run", "--nnodes", 1, "--nproc-per-node", 2, "--local-addr", "127.0.0.1"),
+    *("--rdzv-backend", "c10d", "--rdzv-endpoint", "../launchers", "--rdzv-conf", "store_type=file"),
+)
+
+
+@pytest.fixture(autouse=True)
+def _environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])  # loopback
+    # Each run traces and generates code anew. They share only the builds of identical C++.
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    monkeypatch.setenv("TORCHINDUCTOR_FX_GRAPH_CACHE", "0")
+    monkeypatch.setenv("TORCHINDUCTOR_AUTOGRAD_CACHE", "0")
+    monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")  # they would be left in /tmp
+
+
+def go_without(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def fetch_model():
+    """Beforehand, or the first run would differ from the others. Returns its folder."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
+            file = hf_hub_download(MODEL, name)
+    except Exception as error:
+        go_without(f"{MODEL} ({error})")
+    return os.path.dirname(file)
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_results_are_bit_identical(name, tmp_path, full_size, capsys):
+    if missing := [library for library in NEEDS.get(name, ()) if not importlib.util.find_spec(library)]:
+        go_without(", ".join(missing))
+    if name == "with_inductor" and not shutil.which(os.environ.get("CXX", "g++")):
+        go_without("g++")
+    steps = STEPS[name][full_size]
+    twins = Twins(
+        tmp_path,
+        HERE / f"real/{name}.py",
+        steps,
+        *([fetch_model()] if name == "with_trainer" else []),
+        launcher=TORCHRUN if name == "with_ranks" else (),
+        timeout=1500 if full_size else 400,
+    )
+    # The plain run is last, so that the C++ compiler is started under labkit.
+    results = {way: twins.run(way) for way in (*WAYS, "plain")}
+    with capsys.disabled():
+        figures = [f"{way} {result.seconds:.0f} s, {result.looks} looks" for way, result in results.items()]
+        print(f"\n{name}, {steps} steps: {'; '.join(figures)}")
+    plain = results["plain"]
+    assert plain.exit_code == 0 and "weights" in plain.stdout, plain.stderr + plain.messages
+    for way in WAYS:
+        assert_unharmed(plain, results[way], looks=20 if full_size else 2)
