@@ -31,6 +31,15 @@ def is_alive(process):
         return False
 
 
+def sidecars_in(folder):
+    """The recorders of `monitor` that were started in a test's own folder. They are nobody's children."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline", "cwd"])
+        if "labkit.api.sidecar" in (process.info["cmdline"] or ()) and process.info["cwd"] == str(folder)
+    ]
+
+
 class Shell:
     """Runs commands in one folder, each in a session of its own."""
 

@@ -1,12 +1,15 @@
 """File descriptors that stay out of the job's way."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import resource
 import sys
 
 _ROOM = 32
+# `os.fstat` lets go of the GIL, and a busy job then keeps the probe waiting. glibc has this since 2.33.
+_fstat = getattr(ctypes.PyDLL(None), "fstat", None) if sys.platform == "linux" else None
 
 
 class OwnDescriptor:
@@ -24,19 +27,26 @@ class OwnDescriptor:
             descriptor = moved
         os.set_inheritable(descriptor, False)
         self.number = descriptor
-        self._file: os.stat_result | None = os.fstat(descriptor)
+        self._file = _identity(descriptor)
 
     @property
     def is_ours(self) -> bool:
-        try:
-            return self._file is not None and os.path.samestat(os.fstat(self.number), self._file)
-        except OSError:
-            return False
+        return self._file is not None and _identity(self.number) == self._file
 
     def close(self) -> None:
         if self.is_ours:
             self._file = None
             os.close(self.number)
+
+
+def _identity(descriptor: int) -> object:
+    """The device and inode, or None if it is closed."""
+    if _fstat:
+        status = ctypes.create_string_buffer(256)
+        return status.raw[:16] if _fstat(descriptor, status) == 0 else None
+    with contextlib.suppress(OSError):
+        return os.fstat(descriptor)[1:3]
+    return None
 
 
 def nameless_file() -> int:

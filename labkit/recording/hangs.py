@@ -1,6 +1,7 @@
 """Notice that a process waits for a worker or child that delivers nothing, and find out where."""
 
 import dataclasses
+import random
 import time
 from collections.abc import Mapping
 
@@ -15,7 +16,7 @@ from labkit.system.native import native_stack
 _DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
 _PLUMBING = ("multiprocessing/", "concurrent/futures/", "threading.py", "queue.py", "selectors.py")
 _LOOK_AGAIN_SECONDS = 2.0
-_WATCH_LOOP_SECONDS = 0.5
+_WATCH_LOOP_SECONDS, _LEAST_LOOKS_AT_LOOP = 0.5, 12
 
 
 class HangWatch:
@@ -110,8 +111,9 @@ def _stack_down_to_its_loop(link: Link) -> tuple[Frame, ...]:
     """Calls that come and go between looks are not what is stuck: the loop that makes them is."""
     deadline = time.monotonic() + _WATCH_LOOP_SECONDS
     stack = link.stack()
-    while time.monotonic() < deadline:
-        time.sleep(0.005)
+    looks = 0
+    while link.is_listening and ((looks := looks + 1) <= _LEAST_LOOKS_AT_LOOP or time.monotonic() < deadline):
+        time.sleep(random.uniform(0, 0.05))  # a steady pace could keep in step with the loop
         lasting = _common_calls(stack, link.stack())
         if any(frame.is_user_code for frame in lasting):
             stack = lasting

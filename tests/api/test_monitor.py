@@ -1,32 +1,31 @@
+import multiprocessing
 import subprocess
 import sys
 
-import psutil
 import pytest
 import torch
-from support import MB, wait_until
+from support import MB, sidecars_in, wait_until
 from torch.utils.data import DataLoader, dataloader
 
 import labkit
 
 
 def _hooked():
-    from torch.optim.optimizer import _global_optimizer_post_hooks
-
     return (
-        torch.autograd.backward,
-        torch.nn.Module.__call__,
-        "__call__" in vars(torch.nn.Linear),
-        dataloader._BaseDataLoaderIter.__next__,
+        torch.autograd._engine_run_backward,
+        torch.autograd.profiler.record_function.__exit__,
+        vars(torch.nn.Module)["_compiled_call_impl"],
         dataloader._MultiProcessingDataLoaderIter._get_data,
-        dataloader._utils.worker._worker_loop,
-        list(_global_optimizer_post_hooks),
+        dataloader._utils.worker.WorkerInfo.__init__,
+        multiprocessing.process.BaseProcess._bootstrap,
+        dict(multiprocessing.current_process()._config),
         list(sys.meta_path),
     )
 
 
-def test_records_this_process_and_leaves_no_hook_or_helper(tmp_path):
-    hooks, children = _hooked(), set(psutil.Process().children())
+def test_records_this_process_and_leaves_no_hook_or_helper(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hooks = _hooked()
     with labkit.monitor(save=tmp_path / "run.json") as run:
         torch.nn.Linear(1, 1)(torch.ones(1))
         kept = [b"x" * (10 * MB) for _ in DataLoader(range(10))]
@@ -34,7 +33,7 @@ def test_records_this_process_and_leaves_no_hook_or_helper(tmp_path):
     assert run.trace.samples[-1].memory - run.trace.samples[0].memory > 50 * MB
     assert labkit.load(tmp_path / "run.json").trace == run.trace
     assert _hooked() == hooks
-    assert set(psutil.Process().children()) <= children
+    wait_until(lambda: not sidecars_in(tmp_path))
 
 
 def test_nested_monitors_count_their_own_steps():
@@ -52,13 +51,14 @@ def test_error_passes_through_and_is_recorded():
     assert (run.outcome, run.trace.error) == ("error", "KeyError")
 
 
-def test_dead_recorder_is_a_warning_and_the_job_goes_on():
-    before = set(psutil.Process().children())
-    with pytest.warns(UserWarning, match="recorder process"), labkit.monitor():
-        (sidecar,) = set(psutil.Process().children()) - before
+def test_dead_recorder_is_a_warning_and_the_job_goes_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(UserWarning, match="recorder process"), labkit.monitor() as run:
+        (sidecar,) = sidecars_in(tmp_path)
         sidecar.kill()
         batches = list(DataLoader(range(3)))
     assert len(batches) == 3
+    assert not run.report.is_measured and "Not measured" in str(run.report)
 
 
 def test_unwritable_file_is_refused_before_the_job_starts(tmp_path):

@@ -134,7 +134,8 @@ def test_html_is_one_file_and_text_stays_text(shell):
     [
         ("run", "Name the script"),
         ("run missing.py", "no script missing.py"),
-        ("run python train.py", "Leave `python` out"),
+        ("run -u missing.py", "no script missing.py"),
+        ("run A=1", "Name the script"),
         ("run --max-memory lots train.py", "'800MB'"),
         ("run --hang-after 0 train.py", "above zero"),
         ("run --hang-after soon train.py", "--help"),

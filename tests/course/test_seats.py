@@ -8,7 +8,7 @@ import pytest
 
 import labkit
 from labkit import course
-from labkit.api.trial import stand_ins
+from labkit.course.recordings import stand_ins
 from labkit.system import abilities
 from labkit.views.figure import Plotter
 
@@ -62,6 +62,6 @@ def test_without_pss_the_reason_is_given_and_runs_are_labelled_recordings(monkey
 @pytest.mark.parametrize("lesson", ["01", "02", "06"])
 def test_replayed_lesson_goes_on_to_its_end_without_a_trial(shell, lesson):
     (twin,) = SOURCE.glob(f"{lesson}_*.py")
-    shell.script(f"import labkit.api.trial\ndel labkit.api.trial.TrialProcess\n{twin.read_text()}")
+    shell.script(f"import labkit.api.trial\ndel labkit.api.trial.ForkedCall\n{twin.read_text()}")
     result = shell.run("train.py", program=[sys.executable], env=os.environ | {"LABKIT_REPLAY": "1"})
     assert result.returncode == 0 and "A recording of a real run" in result.stderr, result.stderr

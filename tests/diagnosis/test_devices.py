@@ -4,6 +4,7 @@ from labkit.diagnosis.diagnose import diagnose
 from labkit.model.holdings import Census, DeviceLevel, Holding
 from labkit.model.trace import DeviceSample, Memory, ProcessSample, Sample, Trace
 from labkit.recording.censuses import Censuses
+from labkit.recording.notes import Notes
 
 UNIT = 10**8
 
@@ -37,9 +38,9 @@ def test_growing_cache_is_no_leak():
 
 def test_growth_on_a_device_alone_makes_a_census_due():
     def is_due(allocated):
-        censuses = Censuses(interval=0.1, duty=0.1)
+        censuses = Censuses(interval=0.1, duty=0.1, notes=Notes())
         for sample in (_sample(0, UNIT, UNIT), _sample(1, allocated, allocated)):
-            overdue_by = censuses._overdue_by(sample.processes[0], False, sample, now=0.5)
+            overdue_by = censuses._overdue_by(sample.processes[0], True, sample, now=0.5)
         return overdue_by >= 0
 
     assert is_due(2 * UNIT) and not is_due(UNIT)

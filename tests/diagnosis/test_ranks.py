@@ -62,7 +62,7 @@ def test_rank_that_leaves_early_does_not_hide_the_wait(monkeypatch):
         n: SimpleNamespace(pid=n, rank=n, is_rank=True, world_size=2, counts=(), collectives=5)
         for n in range(2)
     }
-    watch = standstill.StandstillWatch(hang_after=10)
+    watch = standstill.StandstillWatch(hang_after=10, judge=judge)
     for second in range(15):
         watch.check(links if second < 3 else {0: links[0]})
     assert watch.explain(None).waiting == (0,)

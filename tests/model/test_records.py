@@ -6,13 +6,13 @@ import psutil
 import pytest
 
 import labkit
-from labkit.recording.timeline import MOST_SAMPLES, Timeline
-from labkit.system.limits import memory_limit
+from labkit.api.reports import summary_of
 from labkit.model.trace import DeviceSample, Sample, Trace
 from labkit.model.units import format_size, parse_size
+from labkit.recording.timeline import MOST_SAMPLES, Timeline
+from labkit.system.limits import memory_limit
 from labkit.views.document import to_html
 from labkit.views.figure import Plotter
-from labkit.views.summary import summarize
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_pages_that_were_just_freed_count_as_available(tmp_path, monkeypatch):
 
 def test_labels_stay_text():
     trace = Trace(label=r"<b>$\nosuchcommand$", outcome="finished", samples=(Sample(0, (1, 0, 0, 0), 5),))
-    assert "<b>" not in to_html(summarize([trace])) + to_html(summarize([trace, trace]))
+    assert "<b>" not in to_html(summary_of([trace])) + to_html(summary_of([trace, trace]))
     assert Plotter().png([trace]).startswith(b"\x89PNG")
 
 

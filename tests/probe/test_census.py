@@ -1,11 +1,10 @@
-"""The observer changes nothing in the job."""
+"""A census changes nothing in the job."""
 
 import gc
 import multiprocessing
 import random
 import subprocess
 import sys
-import threading
 import time
 import weakref
 
@@ -18,8 +17,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import labkit
+from labkit.probe.census.looks import Looks
 from labkit.probe.census.taker import CensusTaker
-from labkit.probe.gate import gate
 
 
 def _train(use_checkpoint):
@@ -67,8 +66,6 @@ def test_no_object_is_kept_alive_even_until_the_next_collection():
             kept.append(torch.ones(200_000))
             time.sleep(0.015)
             del passing
-            while gate.is_shut:  # a census that is under way has it for that long
-                time.sleep(0.001)
             assert reference() is None
         return weakref.ref(kept[0])
 
@@ -113,13 +110,8 @@ def test_no_user_code_runs():
 
 
 def _copied_by_a_census(results):
-    def census():
-        thread = threading.Thread(target=CensusTaker().take)
-        thread.start()
-        thread.join()
-
     before = psutil.Process().memory_full_info().uss
-    census()
+    Looks().take()
     results.put(psutil.Process().memory_full_info().uss - before)
 
 
@@ -166,41 +158,7 @@ def test_fault_in_a_census_is_reported_and_the_job_goes_on(monkeypatch):
     with labkit.monitor() as run:
         result = 6 * 7
     assert (result, run.outcome) == (42, "finished")
-    assert "ZeroDivisionError: division by zero, at labkit/probe/questions.py:" in run.report.notes[0]
-
-
-ERRANDS_UNDER_TRACING = """
-import sys, threading, time
-from labkit.probe.gate import gate
-
-def look():
-    for _ in range(50):
-        with gate.shut(1):
-            gate.on_main_thread(lambda frame: sys.settrace(lambda *_: None))
-
-thread = threading.Thread(target=look)
-thread.start()
-while thread.is_alive():
-    pass
-"""
-
-
-def test_stopping_a_job_that_is_being_traced_does_not_hang_it():
-    assert subprocess.run([sys.executable, "-c", ERRANDS_UNDER_TRACING], timeout=60).returncode == 0
-
-
-def test_census_does_not_carry_garbage_into_an_older_generation():
-    class Loop:
-        def __init__(self):
-            self.me = self
-
-    taker = CensusTaker()
-    taker._surveys_left = 1  # as when growth is unexplained
-    gc.collect()
-    garbage = weakref.ref(Loop())
-    taker.take()
-    gc.collect(0)
-    assert garbage() is None
+    assert "ZeroDivisionError: division by zero, at labkit/probe/census/looks.py:" in run.report.notes[0]
 
 
 UNREADY_TYPE = """

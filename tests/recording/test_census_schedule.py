@@ -5,20 +5,23 @@ from types import SimpleNamespace
 
 from support import MB
 
-from labkit.recording.censuses import Censuses
 from labkit.model.trace import Memory, ProcessSample, Sample
+from labkit.probe.messages import Look
+from labkit.recording.censuses import Censuses
+from labkit.recording.notes import Notes
 
 
 def looks_at_a_growing_job(slowdown):
     """Over 10 s of the job's own work, with censuses that take 0.3 s of CPU."""
-    answer = {"pause": 0.3 * slowdown}, True, [], 0.3
-    link = SimpleNamespace(pid=os.getpid(), worker=None, rank=None, is_rank=False, is_listening=True)
+    answer = Look("{}", has_grown=True, pause=0.3 * slowdown, cpu_seconds=0.3)
+    link = SimpleNamespace(pid=os.getpid(), worker=None, rank=None, is_main=True, is_listening=True)
     link.ask, link.since_start = lambda *_, **__: answer, tuple
-    censuses = Censuses(interval=0.1, duty=0.02)
+    censuses = Censuses(interval=0.1, duty=0.02, notes=Notes())
     for tick in range(1, 100):
         now, size = tick / 10 * slowdown, tick * 10 * MB
         sample = Sample(now, (), size, (ProcessSample(link.pid, Memory(size)),))
-        censuses.take_due({link.pid: link}, sample, lambda now=now: now)
+        if censuses.most_overdue({link.pid: link}, sample, now):
+            censuses.take_scheduled(link, lambda now=now: now, ())
     return len(censuses.taken)
 
 

@@ -16,8 +16,9 @@ import pytest
 from support import LABKIT
 
 import labkit
-from labkit.probe.probe import Probe
-from labkit.recording.links import Listener
+from labkit.probe.channel import Channel
+from labkit.recording.listener import Listener
+from labkit.recording.notes import Notes
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be a second user")
@@ -113,7 +114,7 @@ def _another_user():
 
 @as_root
 def test_another_user_cannot_talk_to_the_recorder():
-    with contextlib.closing(Listener(pytest.fail)) as listener, socket.socket(socket.AF_UNIX) as stranger:
+    with contextlib.closing(Listener(Notes())) as listener, socket.socket(socket.AF_UNIX) as stranger:
         with _another_user():
             stranger.connect(listener.address)
         stranger.settimeout(30)
@@ -122,14 +123,14 @@ def test_another_user_cannot_talk_to_the_recorder():
 
 @as_root
 def test_probe_tells_nothing_to_another_user_who_took_the_address():
-    with contextlib.closing(Listener(pytest.fail)) as gone:
+    with contextlib.closing(Listener(Notes())) as gone:
         address = gone.address
     with socket.socket(socket.AF_UNIX) as stranger:
         with _another_user():
             stranger.bind(address)
             stranger.listen()
-        with pytest.raises(ConnectionRefusedError, match="another user"):
-            Probe(address)
+        with pytest.raises(EOFError, match="another user"):
+            Channel.to(address)
 
 
 def test_trials_temporary_folder_is_private():

@@ -6,10 +6,10 @@ import time
 
 import psutil
 import pytest
-from support import Kernel, is_alive, wait_until
+from support import Kernel, is_alive, sidecars_in, wait_until
 
 import labkit
-from labkit.system.processes import HELPER_MARK, command_line, is_loader_worker
+from labkit.system.processes import is_loader_worker
 
 pytestmark = pytest.mark.slow
 
@@ -41,17 +41,13 @@ def folders(tmp_path, full_size, request):
 def _kill(top, folder, delay, choose):
     wait_until(lambda: (folder / "running").exists() and (folder / "run.json").exists())
     time.sleep(delay)
-    processes = [top, *top.children(recursive=True)]
+    processes = [top, *top.children(recursive=True), *sidecars_in(folder)]
     choose(processes).kill()
     return processes
 
 
 def _worker(processes):
     return next(process for process in processes if is_loader_worker(process.pid))
-
-
-def _sidecar(processes):
-    return next(process for process in processes if HELPER_MARK in command_line(process.pid))
 
 
 def _assert_tidy(processes, folder, outcome):
@@ -79,7 +75,9 @@ def test_job_outlives_its_monitors_sampler(shell, folders):
     for shell.folder, delay in folders:
         shell.script(MONITORED)
         job = shell.start("train.py", program=[sys.executable])
-        processes = _kill(psutil.Process(job.pid), shell.folder, delay, _sidecar)
+        processes = _kill(
+            psutil.Process(job.pid), shell.folder, delay, lambda _: sidecars_in(shell.folder)[0]
+        )
         (shell.folder / "enough").touch()
         assert "labkit could not finish recording" in job.communicate(timeout=120)[1] and job.returncode == 0
         _assert_tidy(processes, shell.folder, "running")
