@@ -12,7 +12,8 @@ DELIVERIES = 4  # how many waits for a worker have ended
 AWAITED_PID = 5  # the worker being waited for, or 0
 WORKER_NUMBER = 6  # this process's DataLoader worker id plus one, or 0
 COPIES = 7  # rises as a throwaway copy is made and as it ends, so it is odd while one exists
-_SIZE = 8 * 8
+CUT_OFF = 8  # the job has closed labkit's descriptors
+_SIZE = 8 * 9
 
 # The `mmap` module would keep a descriptor of its own, and close it whoever has the number by then.
 _map = ctypes.PYFUNCTYPE(

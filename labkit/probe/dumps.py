@@ -45,9 +45,10 @@ class Dumps:
         if self._file:
             if DUMP_SIGNAL:
                 faulthandler.unregister(DUMP_SIGNAL)
-            if not self._handles_crashes:  # a crash while Python exits still has somewhere to write
-                self._file.close()
-                self._file = None
+            if self._handles_crashes:
+                faulthandler.disable()
+            self._file.close()
+            self._file, self._handles_crashes = None, False
 
     def leave_to_parent(self) -> None:
         """In a fork."""

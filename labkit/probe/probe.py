@@ -10,7 +10,7 @@ from types import FrameType
 
 from .answers import Answers
 from .channel import Channel
-from .counters import STEP_COUNTERS, page
+from .counters import CUT_OFF, STEP_COUNTERS, page
 from .dumps import dumps
 from .messages import Ending, Greeting, Question
 from .ranks import rank_and_world_size
@@ -38,7 +38,8 @@ class Probe:
         self._role = role
         self._answers = Answers(hooks)
         self._answering = threading.Lock()
-        self._was_asked, self._has_hung_up = threading.Event(), threading.Event()
+        self._hooks = hooks
+        self._is_cut_off = False
         self._greeting = Greeting(
             os.getpid(),
             threading.get_ident(),
@@ -49,7 +50,6 @@ class Probe:
             *rank_and_world_size(),
         )
         self._connect()
-        start_hidden_thread(self._serve)
 
     def await_first_sample(self) -> bool:
         """The recorder asks its first question once it has the baseline. Returns whether it did."""
@@ -61,6 +61,7 @@ class Probe:
         waits = self._role.is_root or has_worked  # a shell script may start a thousand short Pythons
         self._answers.ended_frames = list(frames)
         try:
+            self._reconnect()
             with contextlib.suppress(EOFError):
                 self._channel.send(dataclasses.replace(ending, awaits_last_look=waits))
                 self._has_hung_up.wait(_PATIENCE_SECONDS if waits else 0)
@@ -82,20 +83,18 @@ class Probe:
     def _connect(self) -> None:
         self._channel = Channel.to(self.address)
         self._channel.send(self._greeting, [page.shared(), dumps.shared(self._role.is_whole_process)])
+        self._was_asked, self._has_hung_up = threading.Event(), threading.Event()
+        start_hidden_thread(self._serve)
+
+    def _reconnect(self) -> None:
+        """On the job's thread: a new descriptor has a low number at first, which the job may count on."""
+        if self._is_cut_off and not self.is_closed:
+            self._is_cut_off = False
+            with contextlib.suppress(Exception):  # the recording is over, or the job has no descriptor left
+                self._connect()
 
     def _serve(self) -> None:
-        with contextlib.suppress(Exception):  # the recording is over, or the job has no descriptor left
-            while self._answer_until_closed():
-                self._channel.close()
-                self._connect()
-        self.close()
-        self._channel.close()
-        self._has_hung_up.set()
-        self._was_asked.set()
-
-    def _answer_until_closed(self) -> bool:
-        """Returns whether the job has closed labkit's descriptors, as a daemon does."""
-        with contextlib.suppress(EOFError):
+        with contextlib.suppress(Exception):  # a hidden thread's traceback would land in the job's output
             while True:
                 question = self._channel.receive(*typing.get_args(Question))
                 with self._answering:
@@ -104,4 +103,15 @@ class Probe:
                     answer = self._answers.to(question)
                 self._channel.send(answer)
                 self._was_asked.set()
-        return not self.is_closed and (dumps.is_lost or not self._channel.descriptor.is_ours)
+        is_cut_off = not self.is_closed and (dumps.is_lost or not self._channel.descriptor.is_ours)
+        if is_cut_off:  # the job has closed every descriptor, as a daemon does
+            page.values[CUT_OFF] = 1
+            dumps.close()
+        else:
+            self.close()
+        self._channel.close()
+        self._has_hung_up.set()
+        self._was_asked.set()
+        if is_cut_off:
+            self._is_cut_off = True
+            self._hooks.errands.append(self._reconnect)

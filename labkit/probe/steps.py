@@ -25,6 +25,7 @@ class StepHooks:
     def __init__(self) -> None:
         self.faults: list[str] = []
         self.backward_passes = 0  # that are running now
+        self.errands: list[Callable[[], None]] = []  # for the job's own thread, at its next step
         self._undo = contextlib.ExitStack()
         self._model_calls: _ModelCalls | None = None
         self._model_patch: Patch | None = None
@@ -53,6 +54,7 @@ class StepHooks:
         try:
             install(module)
         except Exception as error:
+            self._count_model_calls_of(None)
             self.faults.append(f"labkit cannot count all steps with this PyTorch ({origin_of(error)}).")
 
     def _wrap(self, owner: Any, name: str, hook: Function) -> None:
@@ -64,7 +66,7 @@ class StepHooks:
         self._wrap(torch.autograd, "_engine_run_backward", self._run_backward)
         self._wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "_get_data", _await_worker)
         self._wrap(torch.utils.data._utils.worker.WorkerInfo, "__init__", _become_worker)
-        self._model_calls = _ModelCalls(torch.compiler.is_dynamo_compiling)
+        self._model_calls = _ModelCalls()
         self._count_model_calls_of(torch.nn.Module)
 
     def _hook_stateful_loader(self, module: Any) -> None:
@@ -75,15 +77,18 @@ class StepHooks:
         for code in (*_code_of(sys.modules[__name__]), *_code_of(patches)):
             dynamo.eval_frame.skip_code(code)
 
-        def before_compiling(*_: object) -> None:
+        def leave_traced_code() -> None:
             if self._model_patch:
                 self._count_model_calls_of(dynamo.OptimizedModule)  # it is outside what is traced
 
-        callbacks = dynamo.callback_handler.start_callbacks
-        callbacks.append(before_compiling)
-        self._undo.callback(lambda: before_compiling in callbacks and callbacks.remove(before_compiling))
+        def before_compiling(run_callbacks: Function, *args: Any) -> Any:
+            leave_traced_code()
+            return run_callbacks(*args)
+
+        # Not a callback of our own, which `torch.compiler.reset()` would remove.
+        self._wrap(dynamo.callback_handler, "run_start_callbacks", before_compiling)
         if dynamo.utils.counters.get("frames"):  # it has compiled already
-            before_compiling()
+            leave_traced_code()
 
     def _count_model_calls_of(self, owner: type | None) -> None:
         patch, self._model_patch = self._model_patch, None
@@ -94,6 +99,8 @@ class StepHooks:
 
     def _count(self, index: int) -> None:
         page.values[index] += 1
+        while self.errands:
+            self.errands.pop()()
         if self._model_patch and page.values[index] - self._counts_before[index] >= 2:
             self._count_model_calls_of(None)  # there is a better unit now, which costs less
 
@@ -121,13 +128,9 @@ class StepHooks:
 class _ModelCalls:
     """Stands in for the None in `Module._compiled_call_impl`, which each call of a module reads first."""
 
-    def __init__(self, is_traced: Callable[[], bool]) -> None:
-        self.root: int | None = None
-        self._is_traced = is_traced
+    root: int | None = None
 
     def __get__(self, module: object, owner: type | None = None) -> None:
-        if self._is_traced():  # `torch._dynamo.reset()` removes the callback that prevents this
-            return
         if self.root is None and _is_outermost_call(sys._getframe(1)):
             self.root = id(module)
         if self.root == id(module):

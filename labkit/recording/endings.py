@@ -17,6 +17,7 @@ _PASSED_ON = (
     "CalledProcessError",
     "BrokenProcessPool",
 )
+_DIED = "The process ended inside the monitored block."
 _ONE_FAILURE_SECONDS = 60  # ranks that fail this close together fail for one reason
 
 
@@ -74,7 +75,8 @@ def conclude(root: int, outside: End | None, departures: Sequence[Departure]) ->
     """`outside` is what the job's exit says, where there is one. `departures` are in order of time."""
     own = next((gone for gone in reversed(departures) if gone.pid == root), None)
     if outside is None:
-        return own.end if own else End("finished")
+        end = own.end if own else End("killed")
+        return End(end.outcome, end.error or _DIED, end.place) if end.outcome == "killed" else end
     if outside.outcome in ("finished", "running", "ended"):
         return outside
     # The root may be a shell, whose failure is that of the last program that it ran.

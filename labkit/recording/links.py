@@ -35,6 +35,7 @@ from labkit.system.processes import handles_signal
 Answer = TypeVar("Answer", Cell, Look, StacksWritten, Status)
 
 _QUICK_SECONDS = 0.2  # a job that lets go of the GIL answers much sooner
+_CUT_OFF = "The job closed labkit's descriptors. Its variables were not seen again until it made a step."
 _log = logging.getLogger(__name__)
 
 
@@ -181,6 +182,8 @@ class Link:
                 message: object = self._channel.receive(Ending, Fault, Status, StacksWritten, Cell, Look)
             except EOFError:
                 self.is_open = False
+                if self._counters[slot.CUT_OFF]:
+                    self._notes.add(_CUT_OFF)
                 break
             if isinstance(message, Ending):
                 _log.info("process %d ends: %s", self.pid, message.outcome)

@@ -104,7 +104,7 @@ class Recorder:
             standstill=standstill,
             started=self._started,
             last_place=self._where().place if end.outcome == "running" else end.place,
-            unprobed=self._sampler.count_unprobed() if self._sampler else 0,
+            unprobed=len(self._sampler.unprobed) if self._sampler else 0,
         )
 
     def _repeat(self, work: Callable[[], None], wakes: threading.Event) -> None:

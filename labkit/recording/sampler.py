@@ -7,12 +7,12 @@ from labkit.model.trace import ProcessSample
 from labkit.recording.links import Link
 from labkit.recording.notes import Notes
 from labkit.system.activity import activity_of
-from labkit.system.memory import read_memory
+from labkit.system.memory import Reading, read_memory
 from labkit.system.processes import Descendants, is_loader_worker, is_python_program
 from labkit.system.shared_memory import queued_bytes
 
 _NO_PSS = "This system has no PSS, so pages that processes share are not counted exactly."
-_SAMPLES_TO_CONNECT = 20  # a Python that has no probe after this many never gets one
+_SAMPLES_TO_CONNECT = 10
 
 
 class Sampler:
@@ -26,7 +26,7 @@ class Sampler:
         self._server = server
         self._descendants = Descendants(server or pid)
         self._samples_without_probe: collections.Counter[int] = collections.Counter()
-        self._unprobed = 0
+        self.unprobed: set[int] = set()  # Python programs that ran without a probe
 
     def measure(self, links: Mapping[int, Link]) -> tuple[int, tuple[ProcessSample, ...]] | None:
         """The tree's memory and its processes, or None if the main process has ended or is being copied."""
@@ -50,7 +50,7 @@ class Sampler:
         if self._by_name:
             workers = {pid: number for number, pid in enumerate(filter(is_loader_worker, others))}
         else:
-            self._note_unprobed([pid for pid in found if pid not in links])
+            self._note_unprobed(found, links)
         processes = tuple(
             ProcessSample(pid, reading.memory, workers.get(pid), activity_of(pid), ranks.get(pid))
             for pid, reading in found.items()
@@ -58,14 +58,14 @@ class Sampler:
         queued = queued_bytes(found, sum(reading.shared for reading in found.values())) if others else 0
         return lent + queued + sum(reading.share for reading in found.values()), processes
 
-    def count_unprobed(self) -> int:
-        """How many Python programs ran without a probe."""
-        return self._unprobed
-
-    def _note_unprobed(self, pids: list[int]) -> None:
-        counts = collections.Counter({pid: self._samples_without_probe[pid] + 1 for pid in pids})
-        self._unprobed += sum(counts[pid] == _SAMPLES_TO_CONNECT and is_python_program(pid) for pid in pids)
-        self._samples_without_probe = counts
+    def _note_unprobed(self, readings: Mapping[int, Reading], links: Mapping[int, Link]) -> None:
+        """Only the largest process counts: libraries start small Pythons of their own."""
+        largest = max(readings, key=lambda pid: readings[pid].memory.rss)
+        self.unprobed -= set(links)  # it was only slow to start
+        if largest not in links:
+            self._samples_without_probe[largest] += 1
+            if self._samples_without_probe[largest] == _SAMPLES_TO_CONNECT and is_python_program(largest):
+                self.unprobed.add(largest)
 
     def _others(self, links: Mapping[int, Link]) -> list[int]:
         pids = sorted({*self._descendants.pids(), *links} - {self._pid})  # a daemon has left the tree

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import psutil
 
 from labkit.probe.channel import Channel
-from labkit.recording.endings import End
 from labkit.recording.notes import Notes
 from labkit.recording.session import Target
 from labkit.system.processes import is_alive
@@ -45,5 +44,5 @@ class MonitoredBlock(Target):
                 self._is_connected = False
         return not self._has_ended and is_alive(self._process)
 
-    def end(self) -> End | None:
-        return None if self._has_ended else End("killed", "The process ended inside the monitored block.")
+    def end(self) -> None:
+        return None
