@@ -1,12 +1,11 @@
 """What holds tensor memory now."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from labkit.api.releasing import release_errors, release_outputs
 from labkit.model.holdings import Holder
 from labkit.probe.census.holders import find_holders
-from labkit.probe.tracebacks import clear_frames
 from labkit.views.document import to_text
 from labkit.views.holders import describe_holders
 from labkit.views.notebook import show_blocks
@@ -28,8 +27,15 @@ class Holders:
         return holder_frame(self._rows)
 
     def clear_traceback(self) -> None:
-        """Free the variables of the calls that the last error ended. `%debug` then no longer sees them."""
-        clear_frames(getattr(sys, "last_value", None))
+        """Free what the last error and earlier ones keep. `%debug` and `%tb` then have no error to show.
+
+        It also frees the hidden copies that `%reset -f out` leaves behind.
+        """
+        release_errors()
+
+    def clear_outputs(self) -> None:
+        """Free the results of earlier cells: `Out`, `_`, `_15` and IPython's hidden copies of them."""
+        release_outputs()
 
     def __iter__(self) -> Iterator[Holder]:
         return iter(self._rows)

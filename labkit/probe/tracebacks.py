@@ -1,6 +1,5 @@
 """What an exception says about how a job ended, with labkit's own frames left out."""
 
-import contextlib
 import re
 import traceback
 from types import FrameType
@@ -31,17 +30,6 @@ def describe_ending(error: BaseException | None, with_traceback: bool = False) -
 def frames_of(error: BaseException | None) -> list[FrameType]:
     """The calls that `error` has ended, outermost first."""
     return [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error is not None else []
-
-
-def clear_frames(error: BaseException | None) -> None:
-    cleared = set()
-    while error is not None and id(error) not in cleared:
-        cleared.add(id(error))
-        for frame in frames_of(error):
-            with contextlib.suppress(RuntimeError):  # it is still running
-                frame.clear()
-                _ = frame.f_locals  # before Python 3.13, only this empties the snapshot that IPython took
-        error = error.__cause__ or error.__context__
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

@@ -2,21 +2,37 @@
 
 import collections
 import pickle
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from ...model.holdings import Holder
-from ..source import ipython_shell
 from ..throwaway import run_in_copy, with_retries
 from .graphs import GraphScale
+from .keepers import CLEAR_TRACEBACK, Keeper, keepers
 from .kinds import Kinds
+from .lost_errors import errors_outside, unreachable
 from .modules import Modules
-from .roots import job_stacks, root_groups
+from .roots import Scope, job_stacks, root_groups
+from .sharing import buffers_of, sharers_of
 from .taker import weigh_tree, without_subclasses
 from .tally import Tally
-from .tree import Node
+from .tree import Node, Tree
+from .weigher import Weigher
 
 _WORTH_A_ROW = 0.05  # of the variable that it is part of
-_CLEAR_OUTPUTS = "`%reset -f out`"
-_CLEAR_TRACEBACK = "`labkit.holders().clear_traceback()`"
+_SECONDS = 0.6  # of CPU time
+
+
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    things: tuple[Any, ...]
+    tally: Tally
+    function: str = ""
+    release: str = ""
 
 
 def find_holders() -> list[Holder]:
@@ -26,59 +42,82 @@ def find_holders() -> list[Holder]:
 
 def _rows() -> list[Holder]:
     with without_subclasses():
-        modules = Modules()
+        kinds, modules = Kinds(), Modules()
         modules.catch_up()
-        tree, _ = weigh_tree(root_groups(job_stacks(), modules), Kinds(), GraphScale(), modules)
-        outputs = _cell_outputs()
-        listed: dict[Node | None, Tally] = collections.defaultdict(Tally)
-        rows = []
-        for node in reversed(tree.nodes):
-            own = Tally()
-            own.add(node.tally)
-            own.add(listed[node], -1)
-            is_row = _weight(own) >= 1 and (node.parent is None or _stands_out(node, own))
-            listed[node.parent].add(node.tally if is_row else listed[node])
-            if is_row:
-                rows.append(_row(node, own, outputs))
-        return sorted(rows, key=lambda row: -row.total)
+        boundaries = {**modules.namespace_ids, id(sys.modules): None}
+        # Variables are weighed first: while one has a tensor, no advice about a keeper would free it.
+        groups = [group for group in root_groups(job_stacks(), modules) if group[0].key != "interpreter"]
+        tree, weigher = weigh_tree(groups, kinds, GraphScale(), modules)
+        found = list(_variable_rows(tree))
+        known = list(keepers())
+        found += _keeper_rows(known, weigher, kinds)
+        found += _keeper_rows(_lost_errors(tree, weigher, kinds), weigher, kinds)
+        sharers = sharers_of([row.things for row in found], known, kinds, boundaries)
+        return sorted(map(_holder, found, sharers), key=lambda row: -row.total)
+
+
+def _variable_rows(tree: Tree) -> Iterator[_Row]:
+    listed: dict[Node | None, Tally] = collections.defaultdict(Tally)
+    for node in reversed(tree.nodes):
+        own = Tally()
+        own.add(node.tally)
+        own.add(listed[node], -1)
+        is_row = _weight(own) >= 1 and (node.parent is None or _stands_out(node, own))
+        listed[node.parent].add(node.tally if is_row else listed[node])
+        if is_row:
+            yield _Row(node.name, (node.thing,), own, function=node.scope.function)
+
+
+def _keeper_rows(kept: list[Keeper], weigher: Weigher, kinds: Kinds) -> Iterator[_Row]:
+    """Each gets what nothing before it has claimed."""
+    weigher.allow(_SECONDS)
+    extra = Tree(kinds, {})
+    for keeper in kept:  # with this role, none of its things is left out of a sample
+        path = (keeper.name,)
+        extra.nodes.append(Node(keeper.things, kinds.of(()), Scope("interpreter"), path, role="garbage"))
+    extra.weigh(weigher, GraphScale(), time.process_time() + 2 * _SECONDS)
+    for keeper, node in zip(kept, extra.nodes, strict=True):
+        if _weight(node.tally) >= 1:
+            yield _Row(keeper.name, keeper.things, node.tally, release=keeper.release)
+
+
+def _lost_errors(tree: Tree, weigher: Weigher, kinds: Kinds) -> list[Keeper]:
+    errors = errors_outside(tree.seen)
+    if buffers_of([tuple(errors)], kinds, tree.seen)[0] <= weigher.claimed_buffers:
+        return []  # the usual case, which is spared the slow search
+    return [Keeper("earlier errors", tuple(unreachable(errors)), CLEAR_TRACEBACK)]
 
 
 def _stands_out(node: Node, own: Tally) -> bool:
     line = [node]
     while line[-1].parent:
         line.append(line[-1].parent)
-    root, parent = line[-1], line[1]
-    if root.name == "Out":
-        return parent is root
-    if root.scope.key == "interpreter" or any(outer.role == "optimizer" for outer in line[1:]):
+    if any(outer.role == "optimizer" for outer in line[1:]):
         return False
     if any(outer.kind.form in ("list", "tuple") for outer in line[1:]):
         return False
     # A model is one row, apart from what it keeps besides its parameters.
     is_in_model = any(outer.kind.trait == "module" for outer in line[1:])
     weight = _weight(own) - (own.parameters + own.gradients if is_in_model else 0)
-    return weight >= _WORTH_A_ROW * _weight(root.tally)
+    return weight >= _WORTH_A_ROW * _weight(line[-1].tally)
 
 
-def _row(node: Node, own: Tally, outputs: dict[int, str]) -> Holder:
-    release = ""
-    if node.scope.key == "interpreter":
-        release = _CLEAR_TRACEBACK if node.name.startswith("sys.") else _CLEAR_OUTPUTS
-    elif id(node.thing) in outputs:
-        release = f"`del` is not enough: `{outputs[id(node.thing)]}` has it too, so also {_CLEAR_OUTPUTS}"
-    figures = (
-        round(figure) for figure in (own.tensor_count, own.tensors, own.pinned, own.graph, own.on_device)
-    )
-    count, tensors, pinned, graph, on_device = figures
+def _holder(row: _Row, sharers: list[Keeper]) -> Holder:
+    steps = [
+        f"`{keeper.name}` has it too, so also {keeper.release}"
+        for keeper in sharers
+        if keeper.release != row.release
+    ]
+    if row.release:
+        release = "; ".join([row.release, *steps])
+    else:
+        release = "`del` is not enough: " + "; ".join(steps) if steps else ""
+    own = row.tally
+    figures = (own.tensor_count, own.tensors, own.pinned, own.graph, own.on_device)
+    count, tensors, pinned, graph, on_device = map(round, figures)
     return Holder(
-        node.name, node.scope.function, count, tensors, pinned, graph, on_device, own.estimated > 0, release
+        row.name, row.function, count, tensors, pinned, graph, on_device, own.estimated > 0, release
     )
-
-
-def _cell_outputs() -> dict[int, str]:
-    shell = ipython_shell()
-    history = shell.history_manager.output_hist if shell else {}
-    return {id(value): f"Out[{number}]" for number, value in history.items()}
 
 
 def _weight(tally: Tally) -> float:
