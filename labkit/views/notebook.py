@@ -1,6 +1,7 @@
 """Show runs where the user is: a live plot in a notebook, text anywhere else."""
 
 import base64
+import contextlib
 import sys
 import time
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from labkit.model.errors import LabkitError
 from labkit.model.report import Report
 from labkit.model.trace import Trace
 from labkit.views.document import Block, to_html, to_text
+from labkit.views.lasting import LastingOutputs
 from labkit.views.style import WIDTH_PIXELS
 from labkit.views.summary import status
 
@@ -38,11 +40,13 @@ def show_runs(traces: Sequence[Trace], summary: Sequence[Block], view: str = "au
     show_blocks(summary)
 
 
-def show_blocks(blocks: Sequence[Block]) -> None:
+def show_blocks(blocks: Sequence[Block], display_id: str | None = None) -> None:
     if in_notebook():
         from IPython.display import display
 
-        display({"text/html": to_html(blocks), "text/plain": to_text(blocks)}, raw=True)
+        display(
+            {"text/html": to_html(blocks), "text/plain": to_text(blocks)}, raw=True, display_id=display_id
+        )
     else:
         print(to_text(blocks, sys.stdout))
 
@@ -76,6 +80,7 @@ class LiveView:
         self.is_live = in_notebook()
         if self.is_live:
             import ipywidgets
+            from IPython.core.getipython import get_ipython
             from IPython.display import display
 
             self._pacer = FramePacer(view, names_findings=names_findings)
@@ -86,7 +91,8 @@ class LiveView:
             self._image = ipywidgets.Image(value=png, format="png", layout=layout)
             self._status = ipywidgets.HTML(caption)
             self._box = ipywidgets.VBox([self._image, self._status]).add_class("labkit-live")
-            self._display = display(self._box, display_id=True)
+            self._lasting = LastingOutputs(get_ipython())
+            self._display = display(self._box, display_id=self._lasting.new_id())
 
     def is_due(self) -> bool:
         return self.is_live and self._pacer.is_due()
@@ -103,13 +109,14 @@ class LiveView:
             if sys.stderr:  # or `print` would write to the job's standard output
                 print(to_text(summary, sys.stderr), file=sys.stderr)
             return
-        output = _figure_output(self._pacer.plotter.png(traces), traces)
-        self._display.update(output.pop("data"), **output)
-        for widget in (self._box, self._image, self._status):
-            widget.layout.close()
-            widget.close()
-        self._status.style.close()
-        show_blocks(summary)
+        with contextlib.closing(self._lasting):
+            output = _figure_output(self._pacer.plotter.png(traces), traces)
+            self._display.update(output.pop("data"), **output)
+            for widget in (self._box, self._image, self._status):
+                widget.layout.close()
+                widget.close()
+            self._status.style.close()
+            show_blocks(summary, self._lasting.new_id())
 
 
 def _plotter(view: str, fades_earlier: bool = False) -> "Plotter":

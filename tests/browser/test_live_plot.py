@@ -16,11 +16,12 @@ import time
 from pathlib import Path
 
 import torch
+from IPython.display import clear_output
 
 import labkit
 
 
-def train():
+def train(clears=False):
     model = torch.nn.Linear(8, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     kept = []
@@ -30,11 +31,15 @@ def train():
         optimizer.step()
         kept.append(torch.ones(10_000))
         Path("{name}.stepped").touch()
+        if clears:
+            clear_output(wait=True)
+            print("step", len(kept), flush=True)
         time.sleep(0.02)
 """
 CELLS = {
     "trial": "run = labkit.trial(train)",
     "monitor": "with labkit.monitor():\n    train()",
+    "clearing": "print('before')\nwith labkit.monitor():\n    train(clears=True)",
 }
 
 
@@ -64,6 +69,7 @@ def test_plot_moves_during_the_cell_and_stays_after_reopening(
     assert tab.errors() == []
     tab.live_plots.wait_for(state="detached")
     tab.figures.first.wait_for()
+    assert tab.figures.count() == 1
     final_figure = tab.figures.first.get_attribute("src")
     tab.save()
     tab.close()
