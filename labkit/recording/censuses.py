@@ -20,7 +20,8 @@ MOST_CENSUSES = 240
 _NEW_HIGH = 3 * MB
 _WORKER_START_UP = 12 * MB
 _BYTES_PER_DESCRIPTOR = 100_000  # so that open files and workers piling up count as growth too
-# Slow censuses would come too seldom to judge a short job, so the first seconds' worth come faster.
+# Slow censuses would come too seldom to judge a short job, so the first ones come faster.
+_FIRST_LOOKS = 10
 _EAGER_SECONDS = 2.0
 _EAGER_DUTY = 0.25
 _IDLE_DUTY = 0.004
@@ -40,7 +41,7 @@ class _Schedule:
     growing_since: float | None = None
     grew_at: float = 0.0
     flat_looks: int = 0
-    has_been_asked: bool = False
+    looks: int = 0
 
 
 class Censuses:
@@ -76,7 +77,7 @@ class Censuses:
             # A rare long look is paid for by the ordinary ones around it.
             schedule.pause = min(pause, 2 * schedule.pause + 0.01) if schedule.pause else pause
             schedule.spent += look.cpu_seconds + later  # not the pause, or a busy machine would get fewer
-            schedule.has_been_asked = True
+            schedule.looks += 1
             schedule.flat_looks += 1
             if look.has_grown:
                 _note_growth(schedule, now)
@@ -133,8 +134,12 @@ class Censuses:
             since = schedule.growing_since = None
         if since is not None:
             duty = _EAGER_DUTY if schedule.spent < _EAGER_SECONDS else self._duty
-            gap = max(self._interval, schedule.pause / duty, (now - since) / 25)
-        elif is_main or schedule.has_been_asked:
+            gap = max(
+                self._interval,
+                schedule.pause / (1 if schedule.looks < _FIRST_LOOKS else duty),
+                (now - since) / 25,
+            )
+        elif is_main or schedule.looks:
             gap = max(_IDLE_INTERVAL, schedule.pause / _IDLE_DUTY, now / 50)
         else:
             return -1

@@ -7,6 +7,7 @@ import pytest
 
 import labkit
 from labkit.api.reports import summary_of
+from labkit.cli.main import main
 from labkit.model.trace import DeviceSample, Sample, Trace
 from labkit.model.units import format_size, parse_size
 from labkit.recording.timeline import MOST_SAMPLES, Timeline
@@ -74,7 +75,11 @@ def test_limit_is_the_tightest_ancestors(tmp_path, line, mount, limit, usage, ca
     for group, size in (("a", "5000"), ("a/b", "max" if not mount else str(2**62))):
         folder = tmp_path / "sys/fs/cgroup" / mount / group
         folder.mkdir(parents=True)
-        for name, text in ((limit, size), (usage, "3000"), ("memory.stat", f"{cache} 1000\n")):
+        for name, text in (
+            (limit, size),
+            (usage, "3000"),
+            ("memory.stat", f"{cache} 600\n{cache.replace('inactive', 'active')} 400\n"),
+        ):
             (folder / name).write_text(text)
     found = memory_limit(root=tmp_path)
     assert (found.total, found.available, found.source) == (5000, 3000, "cgroup")
@@ -113,3 +118,18 @@ def test_device_figures_are_drawn_apart_and_only_when_present():
 
     assert labels(()) == {"run"}
     assert labels((DeviceSample("cuda:0", 1, 2),)) == {"run", "cuda:0, allocated", "cuda:0, reserved"}
+
+
+def test_run_without_step_counts_is_refused_in_one_line(tmp_path):
+    labkit.Run(Trace(samples=(Sample(0, (1, 0, 0, 0), 5), Sample(1, (), 5)))).save(tmp_path / "run.json")
+    with pytest.raises(ValueError, match="damaged: some of its step counts"):
+        labkit.load(tmp_path / "run.json")
+
+
+def test_report_with_a_cause_of_a_later_release_is_shown(tmp_path, capsys):
+    finding = {"cause": "solar-flare", "title": "The sun did it.", "evidence": "", "fix": "", "new": 1}
+    (tmp_path / "report.json").write_text(
+        json.dumps({"kind": "labkit report", "format": 1, "findings": [finding]})
+    )
+    assert main(["report", str(tmp_path / "report.json")]) == 0
+    assert "`solar-flare`" in capsys.readouterr().out

@@ -88,3 +88,16 @@ def _resample_for_ever(index):
 def test_endless_loop_is_blamed_and_not_what_it_calls():
     run = labkit.trial(_load, args=(_resample_for_ever,), hang_after=2)
     assert run.trace.hang.stuck[0].place.source.endswith("# loops")
+
+
+def test_stuck_worker_of_torchdatas_loader_is_a_hang():
+    pytest.importorskip("torchdata.stateful_dataloader")
+
+    def load():
+        from torchdata.stateful_dataloader import StatefulDataLoader
+
+        options = {"num_workers": 2, "multiprocessing_context": "fork"}
+        list(StatefulDataLoader(range(8), collate_fn=lambda batch: _block(batch[0]), **options))
+
+    (stuck,) = labkit.trial(load, hang_after=2, time_limit=60).trace.hang.stuck
+    assert stuck.worker == 1 and stuck.place.source.endswith("# blocks")

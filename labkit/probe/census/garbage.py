@@ -4,14 +4,16 @@ import collections
 import gc
 import sys
 from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any
 
 from ..source import is_user_file
-from .contents import length_of, named_parts
+from .contents import CONTAINERS, named_parts
 from .kinds import Kinds, file_of_class
 
 _YOUNGEST = 60_000
 _LONGEST_OPENED = 5000
+_CONTAINERS = set(map(id, CONTAINERS.values()))
 
 
 @dataclass(frozen=True)
@@ -35,27 +37,16 @@ def survey_youngest(kinds: Kinds) -> Unaccounted:
     objects = gc.get_objects(0)  # first, or it would include the lists of the older ones
     objects[:0] = gc.get_objects(2)[-_YOUNGEST:] + gc.get_objects(1)
     del objects[: -2 * _YOUNGEST]
-    index = {id(thing): position for position, thing in enumerate(objects)}
-    outside = [count - 2 for count in map(sys.getrefcount, objects)]  # less the list's and the call's
-    edges = [_edges(thing, kinds, index) for thing in objects]
-    for targets in edges:
-        for target in targets:
-            outside[target] -= 1
-    alive = [count > 0 for count in outside]
-    pending = [position for position, is_alive in enumerate(alive) if is_alive]
-    while pending:
-        for target in edges[pending.pop()]:
-            if not alive[target]:
-                alive[target] = True
-                pending.append(target)
-    return Unaccounted(
-        [thing for thing, is_alive in zip(objects, alive, strict=True) if not is_alive],
-        [
-            thing
-            for thing, is_alive in zip(objects, alive, strict=True)
-            if is_alive and _iterates(thing, kinds)
-        ],
-    )
+    # Whole lists at a time: a loop in Python over this many objects would stop the job for half a second.
+    counts = list(map(sys.getrefcount, objects))
+    inside = collections.Counter(map(id, _referents(objects)))
+    identities = list(map(id, objects))
+    # Two references are the list's and the call's.
+    reached = [key for key, count in zip(identities, counts, strict=True) if count - 2 > inside.get(key, 0)]
+    unreached = dict(zip(identities, objects, strict=True))
+    while reached:
+        reached = list(unreached.keys() & map(id, _referents(list(map(unreached.pop, reached)))))
+    return Unaccounted(list(unreached.values()), _iterators(objects, unreached, kinds))
 
 
 def commonest_cycle(garbage: list[Any], kinds: Kinds) -> Cycle | None:
@@ -70,16 +61,27 @@ def commonest_cycle(garbage: list[Any], kinds: Kinds) -> Cycle | None:
     return None
 
 
-def _edges(thing: Any, kinds: Kinds, index: dict[int, int]) -> list[int]:
-    # What a container that stays shut refers to counts as alive, which is the safe mistake.
-    if (length_of(thing, kinds.of(thing)) or 0) > _LONGEST_OPENED:
-        return []
-    return [index[identity] for identity in map(id, gc.get_referents(thing)) if identity in index]
+def _referents(objects: list[Any]) -> list[Any]:
+    # What a long container refers to counts as alive, which is the safe mistake.
+    return gc.get_referents(
+        *[thing for thing in objects if id(type(thing)) not in _CONTAINERS or len(thing) <= _LONGEST_OPENED]
+    )
 
 
-def _iterates(thing: Any, kinds: Kinds) -> bool:
-    kind = kinds.of(thing)
-    return kind.home == "itertools" or (kind.form == "generator" and is_user_file(thing.gi_code.co_filename))
+def _iterators(objects: list[Any], garbage: dict[int, Any], kinds: Kinds) -> list[Any]:
+    one_of_each = dict(zip(map(id, map(type, objects)), objects, strict=True))
+    wanted = {
+        key
+        for key, thing in one_of_each.items()
+        if kinds.of(thing).home == "itertools" or type(thing) is GeneratorType
+    }
+    return [
+        thing
+        for thing in objects
+        if id(type(thing)) in wanted
+        and id(thing) not in garbage
+        and (type(thing) is not GeneratorType or is_user_file(thing.gi_code.co_filename))
+    ]
 
 
 def _origin(thing: Any, kinds: Kinds) -> tuple[str, str, int | None] | None:

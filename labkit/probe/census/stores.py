@@ -45,7 +45,11 @@ class StoreFinder:
         scores: dict[Statement, float] = collections.defaultdict(float)
         for statement in self._statements:
             for receiver, strength in _effects(statement.node, wanted.is_growing):
-                for named in self._meanings(receiver, statement):
+                # Giving a variable a new value does not change what it was an alias of.
+                rebinds = isinstance(statement.node, ast.Assign) and receiver in map(
+                    _path, _targets(statement.node)
+                )
+                for named in self._meanings(receiver, statement, 0 if rebinds and len(receiver) == 1 else 3):
                     if fit := _fit(named, strength, path, statement, wanted):
                         scores[statement] = max(scores[statement], fit)
         return self._best(scores, wanted.is_growing)
@@ -95,7 +99,7 @@ class StoreFinder:
             found += calls.pop(name, ())
         return set(found)
 
-    def _meanings(self, path: Path, statement: Statement, depth: int = 3) -> Iterator[Path]:
+    def _meanings(self, path: Path, statement: Statement, depth: int) -> Iterator[Path]:
         """`path`, and what it stands for if it starts at a variable or argument that is an alias."""
         yield path
         if path and depth:

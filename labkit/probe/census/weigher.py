@@ -73,6 +73,10 @@ class Weigher:
             if self._visits % 256 == 0 and time.process_time() > self._deadline:
                 tally.estimated = 1
                 return
+            if kind.form == "atom":  # most objects are
+                tally.object_count += scale
+                tally.objects += scale * kind.size_of(thing)
+                continue
             try:
                 pending += self._visit(thing, kind, scale, effort, nesting)
             except (RuntimeError, LookupError, TypeError, ValueError):  # it was in the middle of a change
@@ -84,9 +88,7 @@ class Weigher:
         self._tally.object_count += scale
         if form == "array":
             return self._visit_array(thing, scale, effort, nesting)
-        self._tally.objects += scale * (kind.size_of(thing) + (0 if form == "atom" else _OBJECT_HEADER))
-        if form == "atom":
-            return ()
+        self._tally.objects += scale * (kind.size_of(thing) + _OBJECT_HEADER)
         if form == "tensor":
             return self._visit_tensor(thing, kind, scale)
         if kind.trait == "process":

@@ -1,0 +1,60 @@
+"""What happens in the copy of a process stays there."""
+
+import ctypes
+import os
+import threading
+
+import pytest
+
+from labkit.probe import throwaway
+from labkit.probe.throwaway import CopyFailed, run_in_copy
+
+
+def test_changes_and_output_do_not_reach_the_process(capfd):
+    items = [1]
+
+    def meddle():
+        items.append(2)
+        ctypes.CDLL(None).write(1, b"noise", 5)
+        return bytes(items)
+
+    assert (run_in_copy(meddle), items, capfd.readouterr().out) == (b"\x01\x02", [1], "")
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        (lambda: ctypes.string_at(0), "crashed or hung"),
+        (lambda: ctypes.PyDLL(None).pause(), "crashed or hung"),  # as on a lock that nobody will release
+        (lambda: 1 / 0, "ZeroDivisionError"),
+    ],
+)
+def test_fault_in_the_copy_costs_only_the_answer(fault, complaint):
+    with pytest.raises(CopyFailed, match=complaint):
+        run_in_copy(fault)
+
+
+@pytest.mark.parametrize("can_hide", [True, False])  # without, it is the `fork` that other systems get
+def test_copy_works_while_other_threads_want_the_gil(monkeypatch, can_hide):
+    monkeypatch.setattr(throwaway, "_CAN_HIDE", can_hide)
+    count, stop = [0], threading.Event()
+
+    def spin():
+        while not stop.is_set():
+            count[0] += 1
+
+    def read_twice():
+        before = count[0]
+        for _ in range(50):
+            os.getcwd()  # it lets go of the GIL
+        return bytes([count[0] == before])
+
+    threads = [threading.Thread(target=spin) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    try:
+        assert {throwaway.with_retries(lambda: run_in_copy(read_twice)) for _ in range(8)} == {b"\x01"}
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
