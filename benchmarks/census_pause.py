@@ -1,17 +1,17 @@
-"""How long a census stops a large job, how close its figure comes, and what memory it leaves behind."""
+"""How long a census stops a large job, how close its figure comes, and what it costs the job afterwards."""
 
+import json
 import multiprocessing
 import sys
-import threading
+import time
 from collections.abc import Callable
 
 import psutil
 import torch
 
-from labkit.model.holdings import Census
-from labkit.probe.census.taker import CensusTaker
+from labkit.probe.census.looks import Looks
 
-CENSUSES = 20
+CENSUSES = 10
 MOST_SECONDS = 2.0
 JOBS: dict[str, Callable[[], object]] = {
     "1 million tensors in a list": lambda: [torch.ones(64) for _ in range(10**6)],
@@ -20,6 +20,7 @@ JOBS: dict[str, Callable[[], object]] = {
     ],
     "10 million (path, label) pairs": lambda: [(f"/data/train/{n:020}.jpg", n % 100) for n in range(10**7)],
     "a dict of 10 million paths": lambda: {f"/data/train/{n:020}.jpg": n % 100 for n in range(10**7)},
+    "8 GB of tensors": lambda: [torch.ones(10**6) for _ in range(2000)],
 }
 
 
@@ -27,29 +28,35 @@ def private_bytes() -> int:
     return psutil.Process().memory_full_info().uss
 
 
-def take(taker: CensusTaker) -> Census:
-    taken = []
-    thread = threading.Thread(target=lambda: taken.append(taker.take()[0]))
-    thread.start()
-    thread.join()
-    return taken[0]
+def seconds_to_rewrite(items: object) -> float:
+    started = time.perf_counter()
+    for item in items if isinstance(items, list) and len(items) < 10_000 else ():
+        if isinstance(item, torch.Tensor):
+            item.add_(1)
+    return time.perf_counter() - started
 
 
 def measure(name: str) -> float:
-    take(CensusTaker())
+    torch.set_num_threads(1)
     empty = private_bytes()
-    items = JOBS[name]()  # noqa: F841
-    full, taker = private_bytes(), CensusTaker()
-    censuses = [take(taker) for _ in range(CENSUSES)]
-    pause = max(census.pause for census in censuses)
-    sizes = (full - empty, censuses[-1].held, private_bytes() - full)
-    print(f"| {name} | {pause:.3f} | {' | '.join(f'{size / 1e6:.0f}' for size in sizes)} |", flush=True)
+    items = JOBS[name]()
+    full, looks = private_bytes(), Looks()
+    before = seconds_to_rewrite(items)
+    taken = [looks.take() for _ in range(CENSUSES)]
+    pause, faults = max(look.pause for look in taken), max(seconds_to_rewrite(items) - before, 0)
+    sizes = (full - empty, json.loads(taken[-1].census)["held"], private_bytes() - full)
+    print(
+        f"| {name} | {pause:.2f} | {' | '.join(f'{size / 1e6:.0f}' for size in sizes)} | {faults:.1f} |",
+        flush=True,
+    )
     return pause
 
 
 def main() -> int:
-    print(f"| job | longest pause (s) | real (MB) | estimate (MB) | left after {CENSUSES} (MB) |")
-    print("| --- | ---: | ---: | ---: | ---: |", flush=True)
+    print(
+        f"| job | pause (s) | real (MB) | estimate (MB) | left after {CENSUSES} (MB) | rewriting (s) |"
+    )
+    print("| --- | ---: | ---: | ---: | ---: | ---: |", flush=True)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         return int(max(pool.map(measure, JOBS, chunksize=1)) >= MOST_SECONDS)
 

@@ -67,9 +67,7 @@ def _watch(step: Callable[[], object], steps: int, lightest: int) -> tuple[Censu
         if done:
             step()
         if done in due:
-            look = with_retries(
-                functools.partial(looks.take, is_last=done == steps, more=roots, at_any_moment=True)
-            )
+            look = with_retries(functools.partial(looks.take, is_last=done == steps, more=roots))
             census = decode(Census, json.loads(look.census or ""))
             counts = tuple(done if unit == "step" else 0 for unit in STEP_UNITS)
             censuses.append(dataclasses.replace(census, counts=counts, seconds=time.monotonic() - started))

@@ -83,7 +83,7 @@ class AskCensus:
 
 @dataclass(frozen=True)
 class Look:
-    census: str | None  # as JSON, which the job passes on unread; None if it was a bad moment
+    census: str | None  # as JSON, which the job passes on unread; None if a backward pass went on too long
     has_grown: bool = False
     pause: float = 0.0
     cpu_seconds: float = 0.0

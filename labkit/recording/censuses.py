@@ -1,14 +1,16 @@
 """Decide when to ask a process for a census: often while it grows, and seldom otherwise."""
 
 import dataclasses
+import itertools
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import psutil
 
 from labkit.model.codec import decode
+from labkit.model.frame import Frame
 from labkit.model.holdings import Census
 from labkit.model.trace import ProcessSample, Sample
 from labkit.model.units import MB
@@ -67,6 +69,9 @@ class Censuses:
 
     def take_scheduled(self, link: Link, clock: Callable[[], float], counts: tuple[int, ...]) -> None:
         schedule, now = self._schedules[link.pid], clock()
+        if _is_importing_library(link.note_stack() or link.last_stack):
+            schedule.asked_at, schedule.growing_since = now, None  # that growth is not the job's own
+            return
         look = self.take(link, clock, counts, patience=1.0)
         schedule.asked_at = self._taken_at = clock()
         if look is None:  # a look that fails may have stopped the job too
@@ -144,6 +149,12 @@ class Censuses:
         else:
             return -1
         return now - schedule.asked_at - gap
+
+
+def _is_importing_library(stack: Sequence[Frame]) -> bool:
+    # A script may do all its work while it is being imported, so the search ends at its frames.
+    inner = itertools.takewhile(lambda frame: not frame.is_user_code, reversed(stack))
+    return any(frame.function == "_find_and_load" for frame in inner)
 
 
 def _later_cost(census: Census) -> float:

@@ -16,6 +16,7 @@ def looks_at_a_growing_job(slowdown):
     answer = Look("{}", has_grown=True, pause=0.3 * slowdown, cpu_seconds=0.3)
     link = SimpleNamespace(pid=os.getpid(), worker=None, rank=None, is_main=True, is_listening=True)
     link.ask, link.since_start = lambda *_, **__: answer, tuple
+    link.note_stack, link.last_stack = tuple, ()
     censuses = Censuses(interval=0.1, duty=0.02, notes=Notes())
     for tick in range(1, 100):
         now, size = tick / 10 * slowdown, tick * 10 * MB

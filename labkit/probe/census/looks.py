@@ -3,14 +3,12 @@
 import functools
 import json
 import pickle
-import sys
 import time
 from collections.abc import Sequence
 from types import FrameType
 
 from ...model.codec import encode
 from ..messages import Look
-from ..source import is_user_file
 from ..throwaway import run_in_copy
 from .gauges import Gauges
 from .roots import Group
@@ -23,41 +21,18 @@ class Looks:
         self._taker = pickle.dumps(CensusTaker(lightest))  # what one copy leaves for the next
 
     def take(
-        self,
-        ended: Sequence[FrameType] = (),
-        is_last: bool = False,
-        more: Sequence[Group] = (),
-        at_any_moment: bool = False,
+        self, ended: Sequence[FrameType] = (), is_last: bool = False, more: Sequence[Group] = ()
     ) -> Look:
-        """There is no census while a library is being imported, unless `is_last` or `at_any_moment`."""
         started, cpu_before = time.monotonic(), time.thread_time()
-        answer = run_in_copy(
-            functools.partial(self._in_copy, Gauges.read(), ended, is_last, more, is_last or at_any_moment)
-        )
+        answer = run_in_copy(functools.partial(self._in_copy, Gauges.read(), ended, is_last, more))
         self._taker, census, has_grown, cpu_seconds = pickle.loads(answer)
         pause = round(time.monotonic() - started, 4)
         return Look(census, has_grown, pause, cpu_seconds + time.thread_time() - cpu_before)
 
     def _in_copy(
-        self,
-        gauges: Gauges,
-        ended: Sequence[FrameType],
-        is_last: bool,
-        more: Sequence[Group],
-        at_any_moment: bool,
+        self, gauges: Gauges, ended: Sequence[FrameType], is_last: bool, more: Sequence[Group]
     ) -> bytes:
-        if not at_any_moment and any(map(_is_importing_library, sys._current_frames().values())):
-            return pickle.dumps((self._taker, None, False, 0.0))
         taker: CensusTaker = pickle.loads(self._taker)
         with without_subclasses():
             census, has_grown = taker.take(gauges, ended, is_last, more)
         return pickle.dumps((pickle.dumps(taker), json.dumps(encode(census)), has_grown, time.process_time()))
-
-
-def _is_importing_library(frame: FrameType | None) -> bool:
-    # A script may do all its work while it is being imported, so the search ends at its frames.
-    while frame is not None and not is_user_file(frame.f_code.co_filename):
-        if frame.f_code.co_name == "_find_and_load":
-            return True
-        frame = frame.f_back
-    return False
