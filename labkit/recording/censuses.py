@@ -44,6 +44,7 @@ class _Schedule:
     grew_at: float = 0.0
     flat_looks: int = 0
     looks: int = 0
+    rises: int = 0  # looks that saw growth
 
 
 class Censuses:
@@ -85,6 +86,7 @@ class Censuses:
             schedule.looks += 1
             schedule.flat_looks += 1
             if look.has_grown:
+                schedule.rises += 1
                 _note_growth(schedule, now)
 
     def take(
@@ -130,10 +132,10 @@ class Censuses:
             schedule.high = level
             _note_growth(schedule, now)
         since = schedule.growing_since
-        # Go on for a while after growth stops, so as to see the plateau.
+        # Go on for a while after growth stops, so as to see the plateau. A single rise is set-up.
         if (
             since is not None
-            and schedule.flat_looks >= 3
+            and schedule.flat_looks >= (3 if schedule.rises > 1 else 1)
             and now - schedule.grew_at > (schedule.grew_at - since) / 3
         ):
             since = schedule.growing_since = None

@@ -27,8 +27,8 @@ from labkit.system.processes import has_ended
 
 # Sampling many workers is slow, and a short job would get too few samples.
 _EAGER_SECONDS, _EAGER_DUTY = 2.0, 0.25
-_STACK_SECONDS = 0.25  # between notes of where a main process stands
-_MINOR_STATUS_SECONDS = 1.0
+_STACK_SECONDS = 0.5  # between notes of where a main process stands
+_ROUNDS_PER_STATUS = 5
 _ROOM_FOR_A_COPY = 100 * MB  # and page tables, which take less than a hundredth of the job
 _NO_ROOM = "Memory was nearly full for a time, so labkit did not look at the job's variables then."
 _log = logging.getLogger(__name__)
@@ -152,7 +152,7 @@ class Recorder:
     def _end_job(self, outcome: Outcome) -> None:
         _log.info("stopping the job: %s", outcome)
         link = self._busiest()
-        if link and time.monotonic() - link.stack_seen_at > _STACK_SECONDS / 5:
+        if link and time.monotonic() - link.stack_seen_at > _STACK_SECONDS / 10:
             link.stack_by_signal()
         self._breach = self._where(outcome)
         self._is_over.set()
@@ -191,7 +191,8 @@ class Recorder:
             if has_ended(link.pid):
                 self._job.dismiss(link)
         elif link.worker is None and link.is_listening:
-            if link.is_main or time.monotonic() - link.asked_at > _MINOR_STATUS_SECONDS:
+            # Each question takes the GIL from the job, and only a device's figures change quickly.
+            if link.devices or time.monotonic() - link.asked_at > _ROUNDS_PER_STATUS * self._interval:
                 link.update_status()
             if link.is_main and link.is_listening and time.monotonic() - link.stack_seen_at > _STACK_SECONDS:
                 link.note_stack()
