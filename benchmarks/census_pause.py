@@ -53,9 +53,7 @@ def measure(name: str) -> float:
 
 
 def main() -> int:
-    print(
-        f"| job | pause (s) | real (MB) | estimate (MB) | left after {CENSUSES} (MB) | rewriting (s) |"
-    )
+    print(f"| job | pause (s) | real (MB) | estimate (MB) | left after {CENSUSES} (MB) | rewriting (s) |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |", flush=True)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         return int(max(pool.map(measure, JOBS, chunksize=1)) >= MOST_SECONDS)

@@ -30,7 +30,7 @@ def run_case(script: Path, saved_run: Path | None = None) -> Record:
         shutil.copytree(script.parent, folder, ignore=shutil.ignore_patterns("case.json", *VARIANTS))
         folder.chmod(0o700)
         shutil.copyfile(script, folder / "train.py")
-        options = ["--json", "report.json", "--hang-after", "10", "--stop-on-hang"]
+        options = ["--no-keep", "--json", "report.json", "--hang-after", "10", "--stop-on-hang"]
         options += ["--save", str(saved_run.absolute())] if saved_run else []
         command = [sys.executable, "-m", "labkit", "run", *options, "train.py"]
         quiet = subprocess.DEVNULL

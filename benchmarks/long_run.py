@@ -36,7 +36,17 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         saved, plotter = Path(folder, "run.json"), Plotter()
         Path(folder, "train.py").write_text(JOB)
-        command = [sys.executable, "-m", "labkit", "run", "--save", str(saved), "train.py", str(seconds)]
+        command = [
+            sys.executable,
+            "-m",
+            "labkit",
+            "run",
+            "--no-keep",
+            "--save",
+            str(saved),
+            "train.py",
+            str(seconds),
+        ]
         with subprocess.Popen(command, cwd=folder) as recorder:
             started = time.monotonic()
             for row in range(1, ROWS + 1):

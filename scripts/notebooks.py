@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -141,4 +142,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 if __name__ == "__main__":
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # this environment's python3 kernel, not a user-wide one
+    state = tempfile.TemporaryDirectory()  # the lessons' runs are not the maintainer's
+    os.environ["XDG_STATE_HOME"] = state.name
     sys.exit(main())

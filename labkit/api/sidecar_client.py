@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import queue
-import threading
 import warnings
 from collections.abc import Iterator
 
@@ -14,13 +13,14 @@ from labkit.probe.census.gauges import release_free_pages
 from labkit.probe.invitation import update_invitation
 from labkit.probe.probe import Probe, Role
 from labkit.probe.process import process
-from labkit.probe.threads import start_hidden_thread
+from labkit.probe.threads import Flag, start_hidden_thread
 from labkit.probe.tracebacks import describe_ending, frames_of
 from labkit.recording.helpers import start_helper
 from labkit.recording.targets.block import BlockEnded, Listening
 from labkit.views.notebook import LiveView
 
 _PATIENCE_SECONDS = 120
+_FIGURES_SECONDS = 5
 _GONE = "its recorder process has ended or does not answer"
 
 
@@ -30,7 +30,7 @@ class SidecarClient:
     def __init__(self, live: LiveView) -> None:
         self._live = live
         self._traces: queue.SimpleQueue[Trace | None] = queue.SimpleQueue()
-        self._has_figures = threading.Event()
+        self._has_figures = Flag()
         self._cleanup = contextlib.ExitStack()
         self._probe: Probe | None = None
         self.latest: dict[str, float] = {}
@@ -49,7 +49,7 @@ class SidecarClient:
             self._probe = process.connect(address, Role(is_whole_process=False, is_root=True))
             update_invitation()
             self._probe.await_first_sample()
-            self._has_figures.wait(_PATIENCE_SECONDS)
+            self._has_figures.wait(_FIGURES_SECONDS)  # a callback may log them at once
 
     def stop(self, error: BaseException | None) -> Trace | None:
         with self._cleanup, faults_as_warnings("finish recording"):

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import threading
+import time
 import typing
 from collections.abc import Sequence
 from types import FrameType
@@ -16,9 +17,10 @@ from .messages import Ending, Greeting, Question
 from .ranks import rank_and_world_size
 from .source import own_folders
 from .steps import StepHooks
-from .threads import start_hidden_thread
+from .threads import Flag, start_hidden_thread
 
 _PATIENCE_SECONDS = 30  # for the first sample and for the last look
+_SHORT_SECONDS = 0.5  # a shell script may start a thousand short Pythons, which should not wait
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +60,8 @@ class Probe:
     def end(self, ending: Ending, frames: Sequence[FrameType] = ()) -> None:
         """Say how it ended, and stand still for a last look that includes the calls in `frames`."""
         has_worked = self._answers.has_looked or tuple(page.values[:STEP_COUNTERS]) != self._greeting.counts
-        waits = self._role.is_root or has_worked  # a shell script may start a thousand short Pythons
+        is_long = not self._role.is_child and time.process_time() > _SHORT_SECONDS
+        waits = self._role.is_root or has_worked or is_long or ending.outcome != "finished"
         self._answers.ended_frames = list(frames)
         try:
             self._reconnect()
@@ -83,7 +86,7 @@ class Probe:
     def _connect(self) -> None:
         self._channel = Channel.to(self.address)
         self._channel.send(self._greeting, [page.shared(), dumps.shared(self._role.is_whole_process)])
-        self._was_asked, self._has_hung_up = threading.Event(), threading.Event()
+        self._was_asked, self._has_hung_up = Flag(), Flag()
         start_hidden_thread(self._serve)
 
     def _reconnect(self) -> None:

@@ -35,10 +35,11 @@ class _Process:
                 self._hooks = StepHooks()
                 self._undo.callback(AfterImports({"multiprocessing.process": self._hook_children}).remove)
             try:
-                self._probes.append(Probe(address, self._hooks, role))
+                probe = Probe(address, self._hooks, role)
+                self._probes.append(probe)
             finally:
                 self.tidy()
-            return self._probes[-1]
+            return probe
 
     def join(self, addresses: Iterable[str], role: Role) -> None:
         for address in addresses:
@@ -49,8 +50,8 @@ class _Process:
     def tidy(self) -> None:
         """Once the last probe has closed, take every hook out again."""
         with self._changing:
-            if all(probe.is_closed for probe in self._probes):
-                self._probes = []
+            self._probes = [probe for probe in self._probes if not probe.is_closed]
+            if not self._probes:
                 dumps.close()
                 self._undo.close()
                 if self._hooks:

@@ -1,9 +1,25 @@
 """labkit's own threads inside a job."""
 
-import _thread
 import contextlib
 import signal
+from _thread import allocate_lock, start_new_thread  # as they are before gevent patches them
 from collections.abc import Callable, Iterator
+
+
+class Flag:
+    """Like `threading.Event`, on a lock that the job's patches of `threading` do not reach."""
+
+    def __init__(self) -> None:
+        self._lock, self._is_set = allocate_lock(), False
+        self._lock.acquire()
+
+    def set(self) -> None:
+        if not self._is_set:
+            self._is_set = True
+            self._lock.release()
+
+    def wait(self, seconds: float) -> bool:
+        return self._is_set or self._lock.acquire(timeout=seconds)
 
 
 @contextlib.contextmanager
@@ -19,4 +35,4 @@ def signals_blocked() -> Iterator[None]:
 def start_hidden_thread(function: Callable[[], None]) -> None:
     """`threading` does not list it, and it never takes a signal that is meant for the job."""
     with signals_blocked():  # a thread inherits the mask
-        _thread.start_new_thread(function, ())
+        start_new_thread(function, ())

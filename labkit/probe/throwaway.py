@@ -6,7 +6,6 @@ a crash costs only the answer. The job waits, so it never holds two versions of 
 The steps around the copying are a chain of C calls. Python code between them could give the GIL away.
 """
 
-import _thread
 import contextlib
 import ctypes
 import functools
@@ -19,8 +18,9 @@ import resource
 import signal
 import struct
 import sys
-import time
+from _thread import start_new_thread
 from collections.abc import Callable, Iterator
+from time import monotonic, sleep
 from typing import Any, NoReturn, TypeVar
 
 from ..model.errors import LabkitError
@@ -104,16 +104,16 @@ def _first_steps() -> list[Callable[[], object]]:
         gc.disable,
         *gil.repairs(),
         # A thread that is gone may have asked for the GIL, and Python goes on only once another takes it.
-        functools.partial(_thread.start_new_thread, _beat, ()),
+        functools.partial(start_new_thread, _beat, ()),
     ]
 
 
 def _beat() -> None:
     """Stops when the copy waits, with the GIL, for a lock that a thread held at the moment of copying."""
-    deadline = time.monotonic() + _MOST_SECONDS
-    while time.monotonic() < deadline:
+    deadline = monotonic() + _MOST_SECONDS
+    while monotonic() < deadline:
         signal.setitimer(signal.ITIMER_REAL, _SILENCE_SECONDS)
-        time.sleep(_SILENCE_SECONDS / 10)
+        sleep(_SILENCE_SECONDS / 10)
 
 
 def _live_as_copy(function: Callable[[], bytes], answer: mmap.mmap) -> NoReturn:

@@ -24,7 +24,7 @@ _WORKER_START_UP = 12 * MB
 _BYTES_PER_DESCRIPTOR = 100_000  # so that open files and workers piling up count as growth too
 # Slow censuses would come too seldom to judge a short job, so the first ones come faster.
 _FIRST_LOOKS = 10
-_EAGER_SECONDS = 2.0
+_EAGER_SECONDS = 1.0
 _EAGER_DUTY = 0.25
 _IDLE_DUTY = 0.004
 _IDLE_INTERVAL = 1.5

@@ -134,7 +134,7 @@ del activations
 labkit.holders()
 
 # %%
-# %reset -f out
+labkit.holders().clear_outputs()
 labkit.holders().clear_traceback()
 labkit.holders()
 
