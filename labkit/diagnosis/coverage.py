@@ -6,6 +6,7 @@ from labkit.model.units import format_duration, format_size, plural
 
 _LOOKS_TO_JUDGE = 4  # a leak must be seen to rise three times
 _LONG_WITHOUT_A_STEP = 5.0
+_MAY_HAVE_HUNG = ("running", "killed", "interrupted", "time-limit")
 _WHY_NO_PROBE = (
     "labkit gets in through `PYTHONPATH`, so a script must add to it and not replace it, "
     "and Python must be 3.10 or later and run without `-E`, `-I` or `-S`"
@@ -37,7 +38,7 @@ def not_checked(trace: Trace) -> tuple[str, ...]:
         parts.append("variables, since no look was taken" + ("" if has_reason else f" ({_WHY_NO_PROBE})"))
     elif trace.growth >= LEAST_GROWTH and len(trace.censuses) < _LOOKS_TO_JUDGE:
         parts.append(f"growth of {format_size(trace.growth)}, which was seen in too few looks to judge")
-    if trace.outcome != "finished" and (idle := _seconds_since_last_step(trace)) >= _LONG_WITHOUT_A_STEP:
+    if trace.outcome in _MAY_HAVE_HUNG and (idle := _seconds_since_last_step(trace)) >= _LONG_WITHOUT_A_STEP:
         parts.append(f"a hang of the main process, which made no step in the last {format_duration(idle)}")
     return tuple(parts)
 

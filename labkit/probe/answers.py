@@ -1,5 +1,6 @@
 """Answer the recorder's questions, on the probe's thread."""
 
+import contextlib
 import linecache
 import time
 from types import FrameType
@@ -54,4 +55,7 @@ class Answers:
                 return Look(None)
             time.sleep(0.001)
         self.has_looked = True
+        if question.is_last:  # there will be no other
+            with contextlib.suppress(CopyFailed):
+                return self._looks.take(self.ended_frames, is_last=True)
         return self._looks.take(self.ended_frames, question.is_last)

@@ -34,7 +34,7 @@ Result = TypeVar("Result")
 _TRIES = 3
 _MOST_BYTES = 32 << 20
 _MOST_SECONDS = 20.0
-_SILENCE_SECONDS = 1.0  # a copy is ended after this long without a heartbeat
+_SILENCE_SECONDS = 1.5  # a copy is ended after this long without a heartbeat
 _HEADER = struct.Struct("?Q")  # whether it worked, and the length of the answer or of the complaint
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220, "ppc64le": 120}.get(os.uname().machine)
 _CAN_HIDE = sys.platform == "linux" and _SYS_CLONE is not None
@@ -54,14 +54,15 @@ def run_in_copy(function: Callable[[], bytes]) -> bytes:
     job = os.getpid()
     with signals_blocked(), mmap.mmap(-1, _MOST_BYTES) as answer:  # no signal may interrupt the wait
         try:
-            _copy_and_wait()
+            status = _copy_and_wait()
         finally:  # whatever was raised, the copy must never return into the job's code
             if os.getpid() != job:
                 _live_as_copy(function, answer)
         has_worked, length = _HEADER.unpack_from(answer)
         data = answer[_HEADER.size : _HEADER.size + length]
     if not has_worked:
-        raise CopyFailed(data.decode(errors="replace") or "the copy of the process crashed or hung")
+        fate = "hung" if os.WTERMSIG(status) == signal.SIGALRM else f"got signal {os.WTERMSIG(status)}"
+        raise CopyFailed(data.decode(errors="replace") or f"the copy of the process {fate}")
     return data
 
 
@@ -76,22 +77,24 @@ def with_retries(look: Callable[[], Result]) -> Result:
         raise LabkitError(f"labkit could not look at this process's variables: {error}.") from None
 
 
-def _copy_and_wait() -> None:
-    """Returns at once in the copy, and in the job when the copy has ended."""
+def _copy_and_wait() -> int:
+    """Returns at once in the copy, and in the job with the wait status once the copy has ended."""
     # With no exit signal, the job gets no SIGCHLD and `os.wait` sees nothing. No fork handler runs.
     clone = functools.partial(_libc.syscall, *map(ctypes.c_long, (_SYS_CLONE or 0, 0, 0, 0, 0, 0)))
     copy_id, job_id, again, result = itertools.tee(map(_call, [clone if _CAN_HIDE else _libc.fork]), 4)
+    status = ctypes.c_int()
     count = page.values[COPIES] | 1
     mark = functools.partial(operator.setitem, page.values, COPIES)
     steps: list[Iterator[Any]] = [
         map(mark, [count]),
         map(list, itertools.compress([map(_call, _first_steps())], map(operator.not_, copy_id))),
-        map(_libc.waitpid, filter((0).__lt__, job_id), [None], [_WAIT_FOR_CLONES]),
+        map(_libc.waitpid, filter((0).__lt__, job_id), [ctypes.byref(status)], [_WAIT_FOR_CLONES]),
         map(mark, itertools.compress([count + 1], again)),
         result,
     ]
     if list(itertools.chain(*steps))[-1] < 0:
         raise CopyFailed(f"the process could not be copied: {os.strerror(ctypes.get_errno())}")
+    return status.value
 
 
 def _first_steps() -> list[Callable[[], object]]:

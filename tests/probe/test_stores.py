@@ -85,6 +85,12 @@ def test_storing_line_is_found(tmp_path, wanted, source):
     assert place.source.endswith("# here") and is_certain
 
 
+def test_line_in_a_lambda_belongs_to_the_lambda(tmp_path):
+    file = tmp_path / "train.py"
+    file.write_text("def train():\n    layer.register_forward_hook(lambda *args: kept.append(args))\n")
+    assert StoreFinder(Sources(), [str(file)], []).find(Wanted(["kept"], "train"))[0].function == "<lambda>"
+
+
 def test_two_lines_that_are_equally_likely_are_not_certain(tmp_path):
     file = tmp_path / "train.py"
     file.write_text("for x in xs:\n    if x: kept.append(1)\n    else: kept.append(2)\n")

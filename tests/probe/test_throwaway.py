@@ -24,8 +24,8 @@ def test_changes_and_output_do_not_reach_the_process(capfd):
 @pytest.mark.parametrize(
     ("fault", "complaint"),
     [
-        (lambda: ctypes.string_at(0), "crashed or hung"),
-        (lambda: ctypes.PyDLL(None).pause(), "crashed or hung"),  # as on a lock that nobody will release
+        (lambda: ctypes.string_at(0), "got signal 11"),
+        (lambda: ctypes.PyDLL(None).pause(), "hung"),  # as on a lock that nobody will release
         (lambda: 1 / 0, "ZeroDivisionError"),
     ],
 )

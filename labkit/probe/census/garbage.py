@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import itertools
 import sys
 from dataclasses import dataclass
 from types import GeneratorType
@@ -13,6 +14,7 @@ from .kinds import Kinds, file_of_class
 
 _YOUNGEST = 60_000
 _LONGEST_OPENED = 5000
+_MOST_REFERENCES = 400_000
 _CONTAINERS = set(map(id, CONTAINERS.values()))
 
 
@@ -36,7 +38,7 @@ def survey_youngest(kinds: Kinds) -> Unaccounted:
     """Among the youngest objects, those that nothing but each other refers to."""
     objects = gc.get_objects(0)  # first, or it would include the lists of the older ones
     objects[:0] = gc.get_objects(2)[-_YOUNGEST:] + gc.get_objects(1)
-    del objects[: -2 * _YOUNGEST]
+    del objects[: -_affordable(objects[-2 * _YOUNGEST :])]
     # Whole lists at a time: a loop in Python over this many objects would stop the job for half a second.
     counts = list(map(sys.getrefcount, objects))
     inside = collections.Counter(map(id, _referents(objects)))
@@ -59,6 +61,13 @@ def commonest_cycle(garbage: list[Any], kinds: Kinds) -> Cycle | None:
         if (labels := _way_back(things[0], members, kinds)) is not None:
             return Cycle(name, labels, file, line)
     return None
+
+
+def _affordable(objects: list[Any]) -> int:
+    """How many of the last objects can be opened. Each reference that is followed may copy a page."""
+    lengths = (len(thing) if id(type(thing)) in _CONTAINERS else 0 for thing in reversed(objects))
+    totals = itertools.accumulate(length * (length <= _LONGEST_OPENED) for length in lengths)
+    return max(sum(1 for _ in itertools.takewhile(_MOST_REFERENCES.__ge__, totals)), 1)
 
 
 def _referents(objects: list[Any]) -> list[Any]:

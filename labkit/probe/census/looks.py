@@ -9,7 +9,7 @@ from types import FrameType
 
 from ...model.codec import encode
 from ..messages import Look
-from ..throwaway import run_in_copy
+from ..throwaway import CopyFailed, run_in_copy
 from .gauges import Gauges
 from .roots import Group
 from .taker import CensusTaker, without_subclasses
@@ -19,12 +19,18 @@ class Looks:
     def __init__(self, lightest: int = 100_000) -> None:
         """Holders of less than `lightest` bytes are not listed."""
         self._taker = pickle.dumps(CensusTaker(lightest))  # what one copy leaves for the next
+        self._has_failed = False
 
     def take(
         self, ended: Sequence[FrameType] = (), is_last: bool = False, more: Sequence[Group] = ()
     ) -> Look:
         started, cpu_before = time.monotonic(), time.thread_time()
-        answer = run_in_copy(functools.partial(self._in_copy, Gauges.read(), ended, is_last, more))
+        try:
+            answer = run_in_copy(functools.partial(self._in_copy, Gauges.read(), ended, is_last, more))
+        except CopyFailed:
+            self._has_failed = True
+            raise
+        self._has_failed = False
         self._taker, census, has_grown, cpu_seconds = pickle.loads(answer)
         pause = round(time.monotonic() - started, 4)
         return Look(census, has_grown, pause, cpu_seconds + time.thread_time() - cpu_before)
@@ -33,6 +39,8 @@ class Looks:
         self, gauges: Gauges, ended: Sequence[FrameType], is_last: bool, more: Sequence[Group]
     ) -> bytes:
         taker: CensusTaker = pickle.loads(self._taker)
+        if self._has_failed:
+            taker.put_off_searching()
         with without_subclasses():
             census, has_grown = taker.take(gauges, ended, is_last, more)
         return pickle.dumps((pickle.dumps(taker), json.dumps(encode(census)), has_grown, time.process_time()))

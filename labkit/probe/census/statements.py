@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import linecache
 import re
 import warnings
@@ -21,13 +22,17 @@ class Statement:
     node: ast.AST  # for a `for` loop, its head as an assignment
     file: str
     line: int = 0
-    function: Function | None = None
+    function: Function | ast.Lambda | None = None
     owner: str = ""  # the class around it
     loop: ast.AST | None = None  # the outermost one in its function
 
     @property
     def function_name(self) -> str:
-        return self.function.name if self.function else ""
+        return getattr(self.function, "name", "<lambda>") if self.function else ""
+
+    @functools.cached_property
+    def calls(self) -> list[ast.Call]:
+        return [node for node in _parts(self.node) if isinstance(node, ast.Call)]
 
 
 class Sources:
@@ -63,11 +68,28 @@ def _parse(text: str) -> ast.AST | None:
     return None
 
 
+def _parts(node: ast.AST) -> list[ast.AST]:
+    """Without the insides of lambdas, which run at another time."""
+    parts = [node]
+    for part in parts:
+        parts += () if isinstance(part, ast.Lambda) else ast.iter_child_nodes(part)
+    return parts
+
+
+def _with_lambdas(statement: Statement) -> Iterator[Statement]:
+    yield statement
+    for part in _parts(statement.node):
+        if isinstance(part, ast.Lambda):
+            yield from _with_lambdas(
+                Statement(part.body, statement.file, part.body.lineno, part, statement.owner)
+            )
+
+
 def _inside(around: Statement, parent: ast.AST) -> Iterator[Statement]:
     for node in ast.iter_child_nodes(parent):
         here = dataclasses.replace(around, node=node, line=getattr(node, "lineno", around.line))
         if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return):
-            yield here
+            yield from _with_lambdas(here)
         elif isinstance(node, Function):
             yield from _inside(dataclasses.replace(here, function=node, loop=None), node)
         elif isinstance(node, ast.ClassDef):
@@ -81,4 +103,4 @@ def _inside(around: Statement, parent: ast.AST) -> Iterator[Statement]:
         elif not isinstance(node, ast.expr | ast.arguments):
             yield from _inside(here, node)
         elif isinstance(node, ast.expr) and not isinstance(parent, ast.For | Function | ast.ClassDef):
-            yield here  # a condition, or the head of a `with`
+            yield from _with_lambdas(here)  # a condition, or the head of a `with`

@@ -44,7 +44,7 @@ class StoreFinder:
         path = tuple(label.lstrip(".").replace('"', "'") for label in wanted.labels)
         scores: dict[Statement, float] = collections.defaultdict(float)
         for statement in self._statements:
-            for receiver, strength in _effects(statement.node, wanted.is_growing):
+            for receiver, strength in _effects(statement, wanted.is_growing):
                 # Giving a variable a new value does not change what it was an alias of.
                 rebinds = isinstance(statement.node, ast.Assign) and receiver in map(
                     _path, _targets(statement.node)
@@ -59,8 +59,8 @@ class StoreFinder:
         scores = {
             statement: float(_USES)
             for statement in self._statements
-            for call in ast.walk(statement.node)
-            if isinstance(call, ast.Call) and _path(call.func)[:1] and _path(call.func)[0] in names
+            for call in statement.calls
+            if _path(call.func)[:1] and _path(call.func)[0] in names
         }
         return self._best(scores, is_growing=True)[0]
 
@@ -91,9 +91,8 @@ class StoreFinder:
         calls: dict[str | None, set[str]] = collections.defaultdict(set)
         for statement in self._statements:
             caller = None if self._is_running(statement.loop, statement.file) else statement.function_name
-            for call in ast.walk(statement.node):
-                if isinstance(call, ast.Call):
-                    calls[caller].update(_path(call.func)[-1:])
+            for call in statement.calls:
+                calls[caller].update(_path(call.func)[-1:])
         found = list(calls.pop(None, ()))
         for name in found:
             found += calls.pop(name, ())
@@ -114,8 +113,10 @@ def _origins(statements: Sequence[Statement]) -> dict[tuple[str, str], list[tupl
     for statement in statements:
         if function := statement.function:
             names = [argument.arg for argument in function.args.args if argument.arg not in ("self", "cls")]
-            parameters[statement.owner if function.name == "__init__" else function.name] = (
-                function.name,
+            parameters[
+                statement.owner if statement.function_name == "__init__" else statement.function_name
+            ] = (
+                statement.function_name,
                 names,
             )
     for statement in statements:
@@ -123,8 +124,8 @@ def _origins(statements: Sequence[Statement]) -> dict[tuple[str, str], list[tupl
             for target in _targets(statement.node):
                 if isinstance(target, ast.Name):
                     origins[statement.function_name, target.id].append((origin, statement))
-        for call in ast.walk(statement.node):
-            if isinstance(call, ast.Call) and (callee := parameters.get("".join(_path(call.func)[-1:]))):
+        for call in statement.calls:
+            if callee := parameters.get("".join(_path(call.func)[-1:])):
                 given = [*zip(callee[1], call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]
                 for name, argument in given:
                     if name and (origin := _path(argument)):
@@ -132,11 +133,10 @@ def _origins(statements: Sequence[Statement]) -> dict[tuple[str, str], list[tupl
     return origins
 
 
-def _effects(node: ast.AST, is_growing: bool) -> Iterator[tuple[Path, int]]:
+def _effects(statement: Statement, is_growing: bool) -> Iterator[tuple[Path, int]]:
     """What a statement may store into, and how strongly."""
-    for call in ast.walk(node):
-        if not isinstance(call, ast.Call):
-            continue
+    node = statement.node
+    for call in statement.calls:
         name = call.func.attr if isinstance(call.func, ast.Attribute) else "".join(_path(call.func))
         if isinstance(call.func, ast.Attribute):
             receiver = _path(call.func.value)

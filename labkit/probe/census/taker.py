@@ -90,6 +90,11 @@ class CensusTaker:
         )
         return census, bool(growing) or is_unexplained
 
+    def put_off_searching(self) -> None:
+        """After a look has failed. The same search would most likely fail again."""
+        self._worth_a_search *= 4
+        self._surveys_left = 0
+
     def _record(self, node: Node, code: JobCode) -> Holding:
         is_cycle = node.role == "garbage" and self._cycle
         place = (self._cycle[1], False) if is_cycle and self._cycle else self._places.of(node.key)
