@@ -10,14 +10,14 @@ from harm.harness import HERE, WAYS, Twins, assert_unharmed
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
-# Short, and at full size. There a plain run should take a minute and each of the two watched ones three,
-# which makes 30 minutes under labkit in all.
+# Short, and at full size. Forced looks slow a job several times over, so these make about 30 minutes
+# under labkit in all.
 STEPS = {
-    "with_trainer": (4, 180),
+    "with_trainer": (3, 36),
     "with_lightning": (30, 1100),
-    "with_inductor": (100, 4000),
-    "with_ranks": (60, 1300),
-    "with_threads": (80, 2500),
+    "with_inductor": (30, 500),
+    "with_ranks": (30, 450),
+    "with_threads": (30, 500),
 }
 NEEDS = {"with_trainer": ("transformers", "accelerate"), "with_lightning": ("lightning",)}
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
