@@ -1,93 +1,62 @@
 """How often `labkit run` is right about a broken script, and how often it blames a sound one.
 
-A case is a folder with `broken.py` and `fixed.py`, or with `healthy.py`, and the label in `case.json`.
+Each patch that it offers is applied. The script must then have no finding, and print the same as before.
 """
 
 import argparse
-import contextlib
-import json
-import os
-import re
-import shutil
-import signal
-import subprocess
+import functools
 import sys
-import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-CASES = Path(__file__).with_name("cases")
-VARIANTS = ("broken.py", "fixed.py", "healthy.py")
-PATIENCE_SECONDS = 180
-
-Record = dict[str, Any]
+from _cases import CASES, Record, label_of, mistakes, run_case, save_recordings, scripts_in
 
 
-def run_case(script: Path, saved_run: Path | None = None) -> Record:
-    """The JSON report on `script`, which runs as train.py, with its label out of sight."""
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary, "project")
-        shutil.copytree(script.parent, folder, ignore=shutil.ignore_patterns("case.json", *VARIANTS))
-        folder.chmod(0o700)
-        shutil.copyfile(script, folder / "train.py")
-        options = ["--no-keep", "--json", "report.json", "--hang-after", "10", "--stop-on-hang"]
-        options += ["--save", str(saved_run.absolute())] if saved_run else []
-        command = [sys.executable, "-m", "labkit", "run", *options, "train.py"]
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet, start_new_session=True) as job:
-            try:
-                job.wait(PATIENCE_SECONDS)
-            except subprocess.TimeoutExpired:
-                pass  # the report then says "running"
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(job.pid, signal.SIGKILL)
-        report: Record = json.loads((folder / "report.json").read_text())
-        return report
+def faults_of_patch(script: Path, patch: str) -> list[str]:
+    before, after = (run_case(script, one, is_seeded=True) for one in ("", patch))
+    faults = [f"{finding['cause']} after its patch" for finding in after.report["findings"]]
+    faults += [f"{after.report['outcome']} after its patch"] * (after.report["outcome"] != "finished")
+    is_same = (
+        after.output.startswith(before.output)
+        if label_of(script).get("dies")
+        else after.output == before.output
+    )
+    return faults + ([] if is_same else ["other output after its patch"])
 
 
-def mistakes(report: Record, script: Path) -> list[str]:
-    findings = report["findings"]
-    said = [f"{f['cause']} in {f['holder']} at {f['file']}:{f['line']}" for f in findings]
-    if script.name != "broken.py":
-        ending = [] if report["outcome"] == "finished" else [f"outcome {report['outcome']}"]
-        return [f"false alarm: {text}" for text in said] + ending
-    if not findings:
-        return ["missed"]
-    label, first = json.loads(script.with_name("case.json").read_text()), findings[0]
-    place = Path(first["file"] or "").name, first["line"]
-    checks = {
-        "cause": first["cause"] == label["cause"],
-        "holder": not label["holders"]
-        or set(re.findall(r"\w+", first["holder"] or "")) & {*label["holders"]},
-        "line": not label["lines"]
-        or place in [(label.get("file", "train.py"), line) for line in label["lines"]],
-        "size": "growth_mb" not in label or 0.1 <= first["bytes"] / 1e6 / label["growth_mb"] <= 4,
-    }
-    wrong = [name for name, is_right in checks.items() if not is_right]
-    return ([f"wrong {' and '.join(wrong)}: {said[0]}"] if wrong else []) + [
-        f"also {text}" for text in said[1:]
+def score(name: str, script: Path, tries_patches: bool) -> tuple[Record, list[str], list[list[str]]]:
+    result = run_case(script)
+    patches = [
+        finding["patch"] for finding in result.report["findings"] if finding["patch"] and tries_patches
     ]
+    wrong, patched = mistakes(result.report, script), [faults_of_patch(script, patch) for patch in patches]
+    verdicts = [*(wrong or ["right"]), *("; ".join(faults) or "cured by its patch" for faults in patched)]
+    print(f"{name:40} {'; '.join(verdicts)}", flush=True)
+    return result.run, wrong, patched
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only scripts whose path contains one of these")
-    parser.add_argument("--cases", type=Path, default=CASES)
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="save each run there, for `labkit report`")
+    parser.add_argument("--cases", type=Path, default=CASES, help="benchmarks/public has released packages")
+    parser.add_argument("--at-once", type=int, default=1, metavar="N", help="8 makes 2 cores very busy")
+    parser.add_argument("--record", type=Path, metavar="FILE", help="keep the runs for tests; tries no patch")
     options = parser.parse_args()
-    scripts = [path for path in sorted(options.cases.glob("*/*.py")) if path.name in VARIANTS]
-    broken, sound = [], []
-    for script in scripts:
-        name = f"{script.parent.name}/{script.stem}"
-        if not options.names or any(part in name for part in options.names):
-            saved_run = options.keep and options.keep / f"{name.replace('/', '.')}.json"
-            found = mistakes(run_case(script, saved_run), script)
-            (broken if script.name == "broken.py" else sound).append(bool(found))
-            print(f"{name:40} {'; '.join(found) or 'right'}", flush=True)
-    print(f"\nRight in cause, holder, line and size: {broken.count(False)} of {len(broken)} broken scripts")
-    print(f"False alarms: {sum(sound)} of {len(sound)} fixed and healthy scripts")
-    return 0 if sum(broken) <= len(broken) / 10 and not any(sound) else 1
+    scripts = scripts_in(options.cases, options.names)
+    with ThreadPoolExecutor(options.at_once) as pool:
+        scored = pool.map(
+            functools.partial(score, tries_patches=not options.record), scripts, scripts.values()
+        )
+        results = dict(zip(scripts, scored, strict=True))
+    if options.record:
+        save_recordings({name: run for name, (run, _, _) in results.items()}, options.record)
+    broken = [not wrong for name, (_, wrong, _) in results.items() if name.endswith("/broken")]
+    sound = [not wrong for name, (_, wrong, _) in results.items() if not name.endswith("/broken")]
+    cured = [not faults for _, _, patched in results.values() for faults in patched]
+    print(f"\nRight in cause, holder, line and size: {sum(broken)} of {len(broken)} broken scripts")
+    print(f"False alarms: {sound.count(False)} of {len(sound)} fixed and healthy scripts")
+    print(f"Patches that cured the fault and kept the output: {sum(cured)} of {len(cured)}")
+    return 0 if sum(broken) >= 0.9 * len(broken) and all(sound) and all(cured) else 1
 
 
 if __name__ == "__main__":

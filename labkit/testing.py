@@ -7,7 +7,8 @@ import json
 import time
 from collections.abc import Callable
 
-from labkit.diagnosis.diagnose import memory_findings
+from labkit.diagnosis.diagnose import leak_findings
+from labkit.diagnosis.ledger import Ledger
 from labkit.model.codec import decode
 from labkit.model.errors import LabkitError
 from labkit.model.holdings import Census
@@ -54,7 +55,9 @@ def assert_no_leak(
     allowed = max_bytes_per_step * steps
     censuses = _watch(step, steps, lightest=allowed // (4 * _LOOKS))
     samples = tuple(Sample(census.seconds, census.counts, census.resident) for census in censuses)
-    if findings := memory_findings(Trace(outcome="finished", samples=samples, censuses=censuses), allowed):
+    if findings := leak_findings(
+        Ledger(Trace(outcome="finished", samples=samples, censuses=censuses), allowed)
+    ):
         raise AssertionError("\n\n".join(map(str, findings)))
 
 

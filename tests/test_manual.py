@@ -36,7 +36,7 @@ def test_an_example_runs_and_prints_what_it_says(shell, example):
         result = shell.run("run", "train.py")
         shown = re.search(r"\$ labkit run train.py\n(.*?)```", PAGES["README.md"], re.DOTALL)[1]
         assert all(
-            line in result.stderr for line in shown.splitlines() if line.endswith((".mean()", ".item()"))
+            line in result.stderr for line in shown.splitlines() if line.endswith((".mean()", ".detach()"))
         )
     else:
         result = shell.run("train.py", program=[sys.executable])

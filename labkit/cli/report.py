@@ -6,6 +6,7 @@ import sys
 from labkit.cli.outputs import add_report_arguments, check_outputs
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.nodes import are_nodes_of_one_job, diagnose_nodes, named_by_ranks
+from labkit.diagnosis.patches import without_overlaps
 from labkit.model import kept_runs
 from labkit.model.errors import LabkitError
 from labkit.model.report import Report
@@ -21,6 +22,9 @@ _UNFINISHED = "This file has no ending: the job is still running, or labkit was 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help="by default, the latest run")
+    parser.add_argument(
+        "--patch", action="store_true", help="print only the fixes, as a diff for `git apply`"
+    )
     add_report_arguments(parser)
 
 
@@ -31,6 +35,10 @@ def execute(options: argparse.Namespace) -> int:
     if not options.files:
         print(f"The latest run is {files[0]}", file=sys.stderr)
     traces = [item for item in saved if isinstance(item, Trace)]
+    if options.patch:
+        return _print_patches(
+            [diagnose(item) if isinstance(item, Trace) else item for item in saved], options
+        )
     if len(traces) == len(saved) and are_nodes_of_one_job(traces):
         traces.sort(key=lambda trace: trace.ranks)
         report = diagnose_nodes(traces)
@@ -47,6 +55,24 @@ def execute(options: argparse.Namespace) -> int:
         sections.append([*blocks, Paragraph(_UNFINISHED)] if report.outcome == "running" else blocks)
         _write(options, report, own)
     print("\n\n".join(to_text(blocks, sys.stdout) for blocks in sections))
+    return 0
+
+
+def _print_patches(reports: list[Report], options: argparse.Namespace) -> int:
+    if options.json or options.html:
+        raise LabkitError("--patch prints only the diff. Run the command again for --json or --html.")
+    patches = {finding.patch: None for report in reports for finding in report.findings if finding.patch}
+    if not patches:
+        raise LabkitError(
+            "No finding has a fix that is sure to work as a patch. Read the report without --patch."
+        )
+    kept = without_overlaps(patches)
+    if len(kept) < len(patches):
+        print(
+            "Some fixes touch the same lines. Apply these, then run the job again for the rest.",
+            file=sys.stderr,
+        )
+    sys.stdout.buffer.write("".join(kept).encode(errors="surrogateescape"))
     return 0
 
 

@@ -1,6 +1,5 @@
 """Compare a student's guess with the diagnosis, and chart what a curve's shape suggests."""
 
-import typing
 from collections.abc import Callable
 
 import numpy as np
@@ -9,7 +8,8 @@ from labkit.api.run import Run
 from labkit.api.trial import run_all, trial_settings
 from labkit.course.seat import safe_budget
 from labkit.course.sketch import Sketch
-from labkit.model.report import Cause
+from labkit.diagnosis.causes import CAUSES
+from labkit.model.report import HANG_CAUSES
 from labkit.model.units import GB
 from labkit.recording.targets.shipping import pack_call
 from labkit.views.document import Paragraph
@@ -17,7 +17,7 @@ from labkit.views.findings import describe_report
 from labkit.views.notebook import show_blocks
 from labkit.views.style import BROKEN, FIXED, MUTED
 
-_ANSWERS = (*typing.get_args(Cause), "healthy")
+_ANSWERS = (*CAUSES, *HANG_CAUSES, "healthy")
 _X = np.linspace(0, 1, 200)
 _SHAPES = (
     (
@@ -25,7 +25,7 @@ _SHAPES = (
         BROKEN,
         "A straight line",
         "Something keeps a little\nof every step.",
-        "retained-graph, pinned-storage,\naccumulated-tensors or -objects",
+        "retained-graph, pinned-storage,\naccumulated-tensors or -objects,\nprefetch-backlog",
     ),
     (_X**2, BROKEN, "Ever steeper", "Each step keeps more\nthan the last.", "accumulated-hooks"),
     (
@@ -33,7 +33,7 @@ _SHAPES = (
         BROKEN,
         "A staircase",
         "It happens once an epoch.",
-        "leaked-workers, or any of the\nfirst row in validation",
+        "leaked-workers or -threads, or\nthe first row in validation",
     ),
     (
         _X * 3 % 1,
@@ -56,7 +56,13 @@ _SHAPES = (
         "No variable grows with it.",
         "native-memory",
     ),
-    (0.3 + 0.05 * _X, BROKEN, "Flat, yet it dies", "What runs out is not bytes.", "shared-memory-handles"),
+    (
+        0.3 + 0.05 * _X,
+        BROKEN,
+        "Flat, yet it dies",
+        "What runs out is not bytes.",
+        "shared-memory-handles,\nleaked-files",
+    ),
     (
         np.minimum(3 * _X, 1),
         FIXED,

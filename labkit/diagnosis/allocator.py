@@ -1,9 +1,8 @@
 """Tell a device allocator's cache from a leak."""
 
+from labkit.diagnosis import policy
 from labkit.model.trace import Trace
-from labkit.model.units import MB, format_size
-
-_WORTH_A_NOTE = 256 * MB
+from labkit.model.units import format_size
 
 
 def cache_notes(trace: Trace) -> list[str]:
@@ -13,7 +12,7 @@ def cache_notes(trace: Trace) -> list[str]:
     for name in dict.fromkeys(device.name for device in readings):
         own = [device for device in readings if device.name == name]
         allocated, reserved = max(device.allocated for device in own), max(device.reserved for device in own)
-        if reserved - allocated >= max(_WORTH_A_NOTE, allocated / 4):
+        if reserved - allocated >= max(policy.CACHE_BYTES, allocated / 4):
             notes.append(
                 f"On {name}, PyTorch reserved {format_size(reserved)}, and tensors were seen to use at most "
                 f"{format_size(allocated)}. The rest is its allocator's cache, which is no leak."

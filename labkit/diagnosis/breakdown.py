@@ -1,27 +1,47 @@
-"""Where the memory went, for a job that ran out without a leak."""
+"""Where the memory went, for a job that ran out without a leak. Each resource's rows add up to its peak."""
 
+import collections
+import dataclasses
+from collections.abc import Mapping
+
+from labkit.model.holdings import Census, Uses
 from labkit.model.report import Share
 from labkit.model.trace import Trace
 from labkit.model.units import MB
 
+_USES = {
+    "optimizer": "optimizer state",
+    "other_tensors": "other tensors and arrays",
+    "objects": "Python objects",
+}
+
 
 def breakdown(trace: Trace) -> tuple[Share, ...]:
-    own = [census for census in trace.censuses if census.worker is None]
-    if not own:
-        return ()
-    census = max(own[-5:], key=lambda census: census.held)
     fullest = max(trace.samples, key=lambda sample: sample.memory)
-    uses = census.uses
-    shares = {
-        "parameters": uses.parameters,
-        "gradients": uses.gradients,
-        "optimizer state": uses.optimizer,
-        "activations": uses.activations,
-        "other tensors and arrays": uses.other_tensors,
-        "Python objects": uses.objects,
-        "workers": sum(process.memory.private or 0 for process in fullest.processes[1:]),
-    }
-    total = fullest.memory + max(fullest.device_memory, census.device)
-    rest = Share("the interpreter, libraries and temporaries", total - sum(shares.values()))
-    listed = sorted((Share(use, size) for use, size in shares.items()), key=lambda share: -share.bytes)
-    return tuple(share for share in (*listed, rest) if share.bytes >= MB)
+    pids = {process.pid for process in fullest.processes if process.worker is None}
+    by_process = [[census for census in trace.censuses if census.pid == pid] for pid in pids]
+    looks = [max(own[-5:], key=lambda census: census.held) for own in by_process if own]
+    if not looks:
+        return ()
+    host = collections.Counter(workers=sum(worker.memory.private or 0 for worker in fullest.workers))
+    for look in looks:
+        host.update(_sizes(look.uses))
+        host.subtract(_sizes(look.uses_on_devices))
+    on_device = _device_rows(max(looks, key=lambda look: look.device), trace)
+    return (*on_device, *_rows(host, fullest.memory, "the interpreter, libraries and temporaries", "host"))
+
+
+def _device_rows(look: Census, trace: Trace) -> list[Share]:
+    names = [level.name for level in look.devices if level.allocated]
+    levels = [sum(one.allocated for one in sample.devices if one.name in names) for sample in trace.samples]
+    return _rows(_sizes(look.uses_on_devices), max(*levels, look.device), "temporaries", " and ".join(names))
+
+
+def _sizes(uses: Uses) -> dict[str, int]:
+    return {_USES.get(name, name): size for name, size in dataclasses.asdict(uses).items()}
+
+
+def _rows(sizes: Mapping[str, int], total: int, rest: str, resource: str) -> list[Share]:
+    rows = [Share(use, size, resource) for use, size in sizes.items() if size >= MB]
+    left = total - sum(row.bytes for row in rows)
+    return sorted(rows, key=lambda row: -row.bytes) + ([Share(rest, left, resource)] if left >= MB else [])

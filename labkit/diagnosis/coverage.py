@@ -1,11 +1,9 @@
 """What a run's diagnosis rests on, and what it could not check."""
 
-from labkit.diagnosis.leaks import LEAST_GROWTH
+from labkit.diagnosis import policy
 from labkit.model.trace import Trace
 from labkit.model.units import format_duration, format_size, plural
 
-_LOOKS_TO_JUDGE = 4  # a leak must be seen to rise three times
-_LONG_WITHOUT_A_STEP = 5.0
 _MAY_HAVE_HUNG = ("running", "killed", "interrupted", "time-limit")
 _WHY_NO_PROBE = (
     "labkit gets in through `PYTHONPATH`, so a script must add to it and not replace it, "
@@ -36,9 +34,9 @@ def not_checked(trace: Trace) -> tuple[str, ...]:
     elif not trace.censuses and trace.outcome != "running":
         has_reason = trace.notes or trace.last_place
         parts.append("variables, since no look was taken" + ("" if has_reason else f" ({_WHY_NO_PROBE})"))
-    elif trace.growth >= LEAST_GROWTH and len(trace.censuses) < _LOOKS_TO_JUDGE:
+    elif trace.growth >= policy.large(trace) and len(trace.censuses) <= policy.LEAST_RISES:
         parts.append(f"growth of {format_size(trace.growth)}, which was seen in too few looks to judge")
-    if trace.outcome in _MAY_HAVE_HUNG and (idle := _seconds_since_last_step(trace)) >= _LONG_WITHOUT_A_STEP:
+    if trace.outcome in _MAY_HAVE_HUNG and (idle := _seconds_since_last_step(trace)) >= policy.IDLE_SECONDS:
         parts.append(f"a hang of the main process, which made no step in the last {format_duration(idle)}")
     return tuple(parts)
 

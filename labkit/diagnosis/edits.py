@@ -1,46 +1,94 @@
-"""Rewrite the storing statement into its fix, where that can be done safely."""
+"""Rewrite the storing statement into its fix, only where that will run and keep the job's results."""
 
 import ast
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
-_STORING_METHODS = ("append", "appendleft", "add", "put", "insert", "setdefault")
-_ONE_VALUE = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp)
+from labkit.model.holdings import Holding
+from labkit.model.source import Item, Store, Use
+
+_ADDS_ONE = ("append", "appendleft", "add", "insert")
+_NEEDS_NO_BRACKETS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
+
+Change = Callable[[Item], str]  # what to write after a value of that type, such as ".detach()"
 
 
-def parse(source: str | None) -> ast.stmt | None:
-    try:
-        statements = ast.parse(source or "").body
-    except (SyntaxError, ValueError):
+@dataclass(frozen=True)
+class Edit:
+    store: Store
+    text: str  # in place of the statement
+    needs: str = ""  # a module
+    cures: bool = True  # as opposed to only saving some of the memory
+
+    @property
+    def new_import(self) -> str:
+        return f"import {self.needs}" if self.needs and self.needs not in self.store.imports else ""
+
+    @property
+    def to_copy(self) -> str:
+        start = self.store.statement.before.rpartition("\n")[2]
+        indent = start[: len(start) - len(start.lstrip())]
+        lines = [line.removeprefix(indent) for line in (start + self.text).splitlines()]
+        return "\n".join([self.new_import, "", *lines] if self.new_import else lines)
+
+
+def change_stored(
+    holding: Holding, change: Change, unless: tuple[Use, ...], cures: bool = True
+) -> Edit | None:
+    """`kept.append(x)` becomes `kept.append(x.detach())`, and likewise for assignments and parts of `x`."""
+    store = holding.store
+    if not (store and store.item) or set(unless) & set(store.uses):
         return None
-    return statements[0] if len(statements) == 1 else None
+    text = store.statement.text
+    value = _stored_value(_parse(text), holding)
+    new = _changed(text, value, store.item, change) if value else None
+    edited = _replaced(text, [(value, new)]) if value and new else text
+    return Edit(store, edited, cures=cures) if edited != text else None
 
 
-def call_on_stored(source: str | None, method: str) -> str | None:
-    """`kept.append(x)` becomes `kept.append(x.method())`, and likewise for assignments."""
-    return _replace_stored(source, lambda value: ast.Call(ast.Attribute(value, method), [], []))
+def copy_of(item: Item) -> str:
+    return {"tensor": ".clone()", "array": ".copy()"}.get(item.form, "")
 
 
-def wrap_stored(source: str | None, function: str) -> str | None:
-    """`self.x = y` becomes `self.x = function(y)`."""
-    if not isinstance(parse(source), ast.Assign):
+def without_traceback(holding: Holding) -> Edit | None:
+    return change_stored(holding, lambda item: ".with_traceback(None)" * (item.form == "error"), ("raised",))
+
+
+def as_shared_list(holding: Holding) -> Edit | None:
+    store = holding.store
+    if not store or holding.kind != "list" or store.item != Item("plain"):
         return None
-    return _replace_stored(source, lambda value: ast.Call(ast.Name(function), [value], []))
-
-
-def assigned_name(source: str | None) -> str | None:
-    """What a plain assignment, or a call such as `append`, stores into."""
-    statement = parse(source)
-    if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name | ast.Attribute):
-        return ast.unparse(statement.targets[0])
-    if call := _storing_call(statement):
-        return ast.unparse(call.func.value)  # type: ignore[attr-defined]
+    if {"changed", "not-plain-read"} & set(store.uses):
+        return None
+    text = store.statement.text
+    match _parse(text):
+        case ast.Assign(targets=[target], value=value) if _tail(target) == _tail(_parse(holding.name)):
+            new = f"labkit.SharedList({ast.get_source_segment(text, value)})"
+            return Edit(store, _replaced(text, [(value, new)]), "labkit")
     return None
+
+
+def bounded_cache(holding: Holding) -> Edit | None:
+    """If it has never had a hit, then it cannot have changed a result."""
+    store = holding.store
+    unbounded = r"(functools\.)?(cache|lru_cache\((maxsize *= *)?None\))"
+    if store and store.cache_hits == 0 and re.fullmatch(unbounded, store.statement.text):
+        return Edit(store, "functools.lru_cache(maxsize=16)", "functools")
+    return None
+
+
+def collect_first(holding: Holding) -> Edit | None:
+    store = holding.store
+    indent = store.statement.before.rpartition("\n")[2] if store else ""
+    if not store or indent.strip() or not isinstance(_parse(store.statement.text), ast.Assign):
+        return None
+    return Edit(store, f"gc.collect(){store.statement.line_end}{indent}{store.statement.text}", "gc")
 
 
 def builds_on_itself(source: str) -> bool:
     """Whether it is like `x += y` or `x = cat([x, y])`, or is no assignment at all."""
-    statement = parse(source)
+    statement = _parse(source)
     if not isinstance(statement, ast.Assign):
         return True
     target = ast.unparse(statement.targets[0])
@@ -48,22 +96,69 @@ def builds_on_itself(source: str) -> bool:
     return bool(joins) or any(ast.unparse(part) == target for part in ast.walk(statement.value))
 
 
-def _replace_stored(source: str | None, change: Callable[[ast.expr], ast.expr]) -> str | None:
-    statement = parse(source)
-    if (call := _storing_call(statement)) and isinstance(call.args[-1], _ONE_VALUE):
-        call.args[-1] = change(call.args[-1])
-    elif isinstance(statement, ast.AugAssign | ast.Assign) and isinstance(statement.value, _ONE_VALUE):
-        if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Tuple | ast.List):
-            return None
-        statement.value = change(statement.value)
-    else:
+def _parse(source: str) -> ast.AST | None:
+    try:
+        (statement,) = ast.parse(source).body
+    except (SyntaxError, ValueError):
         return None
-    edited = ast.unparse(statement) if statement else ""
-    return edited if "'" in (source or "") else edited.replace("'", '"')  # the user's own quotes
+    return statement.value if isinstance(statement, ast.Expr) else statement
 
 
-def _storing_call(statement: ast.stmt | None) -> ast.Call | None:
-    call = statement.value if isinstance(statement, ast.Expr) else None
-    if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.args:
-        return call if call.func.attr in _STORING_METHODS else None
+def _tail(node: ast.AST | None) -> str:
+    """`a.b[1][k]` becomes `b[][]`, which is the same by whatever path `b` is reached."""
+    if isinstance(node, ast.Subscript):
+        return _tail(node.value) + "[]"
+    return getattr(node, "id", None) or getattr(node, "attr", None) or repr(node)
+
+
+def _stored_value(statement: ast.AST | None, holding: Holding) -> ast.expr | None:
+    """The expression that `store.item` describes: an entry of a container, or else the holder itself."""
+    holder, is_container = _tail(_parse(holding.name)), holding.length is not None
+    match statement:
+        case ast.Call(func=ast.Attribute(value=target, attr=method), args=[*_, value]) if method in _ADDS_ONE:
+            return value if is_container and _tail(target) == holder else None
+        case ast.Assign(targets=[target], value=value) | ast.AugAssign(target=target, value=value):
+            return value if _tail(target) == holder + ("[]" if is_container else "") else None
     return None
+
+
+def _changed(text: str, value: ast.expr, item: Item, change: Change) -> str | None:
+    """None if some part of it may hold memory and cannot be changed."""
+    source = ast.get_source_segment(text, value) or ""
+    whole = source if isinstance(value, _NEEDS_NO_BRACKETS) else f"({source})"
+    if item.form == "other" or isinstance(value, ast.Starred):
+        return None
+    if not item.parts:
+        return whole + change(item) if change(item) else source
+    written = value.values if isinstance(value, ast.Dict) and all(value.keys) else getattr(value, "elts", [])
+    if len(written) == len(item.parts):
+        parts = [
+            _changed(text, one, part, change) or "" for one, part in zip(written, item.parts, strict=True)
+        ]
+        return _replaced(text, list(zip(written, parts, strict=True)), value) if all(parts) else None
+    forms, changes = {part.form for part in item.parts} - {"plain"}, set(map(change, item.parts)) - {""}
+    if forms != {"tensor"} or len(changes) != 1:
+        return None
+    each = f"part{changes.pop()}"
+    if any(part.form == "plain" for part in item.parts):
+        each += ' if hasattr(part, "detach") else part'
+    if item.form == "dict":
+        return f"{{key: {each} for key, part in {whole}.items()}}"
+    return f"{item.form}({each} for part in {whole})"
+
+
+def _replaced(text: str, changes: list[tuple[ast.expr, str]], within: ast.expr | None = None) -> str:
+    """The rest stays as it was written. The parser's columns count bytes."""
+    data = text.encode()
+    starts = [0, *(match.end() for match in re.finditer(b"\n", data))]
+
+    def span(node: ast.expr) -> tuple[int, int]:
+        end = starts[(node.end_lineno or node.lineno) - 1] + (node.end_col_offset or 0)
+        return starts[node.lineno - 1] + node.col_offset, end
+
+    position, last = span(within) if within else (0, len(data))
+    result = ""
+    for node, new in changes:
+        result += data[position : span(node)[0]].decode() + new
+        position = span(node)[1]
+    return result + data[position:last].decode()

@@ -1,53 +1,82 @@
-"""When the real limit is reached, if a rise goes on as it has."""
+"""When the real limit is reached: once for each resource, from the summed rates of all that fill it."""
 
-import collections
-import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from labkit.diagnosis.series import Rise
-from labkit.model.holdings import DeviceLevel
-from labkit.model.report import Finding, Forecast
+from labkit.diagnosis import policy
+from labkit.diagnosis.merging import Leak
+from labkit.diagnosis.trend import Trend, find_trend, floors
+from labkit.model.report import Forecast
 from labkit.model.trace import Trace
 
 
-def memory_forecast(
-    trace: Trace, rise: Rise, growth: float, device: DeviceLevel | None = None, ceiling: float | None = None
-) -> Forecast | None:
-    """`growth` is what `rise` came to in bytes, and `ceiling` the most that it can come to."""
-    bound = None if ceiling is None else round(ceiling)
+@dataclass(frozen=True)
+class _Drain:
+    resource: str
+    limit: int | None
+    spare: float
+    per_second: float
+    pid: int | None = None  # None if all processes share the resource
+
+
+def forecasts(trace: Trace, leaks: Sequence[Leak]) -> list[Forecast | None]:
+    """For each leak, of the resource that it helps to use up first."""
+    drains = [_drains(trace, leak) for leak in leaks]
+
+    def seconds_left(drain: _Drain) -> float:
+        same = [
+            one for own in drains for one in own if (one.resource, one.pid) == (drain.resource, drain.pid)
+        ]
+        return max(min(one.spare for one in same), 0) / sum(one.per_second for one in same)
+
+    found: list[Forecast | None] = []
+    for leak, own in zip(leaks, drains, strict=True):
+        ceiling = round(leak.copies * leak.lead.ceiling) if leak.lead.ceiling else None
+        if drain := min(own, key=seconds_left, default=None):
+            found.append(_forecast(drain, seconds_left(drain), leak.lead.trend, ceiling))
+        else:
+            memory = _memory(trace, leak) or _Drain("host", None, 0, 0)
+            found.append(Forecast(memory.resource, memory.limit, ceiling=ceiling) if ceiling else None)
+    return found
+
+
+def overall_forecast(trace: Trace) -> Forecast | None:
+    """For a job that was seen only from outside."""
+    trend = find_trend(
+        trace, trace.samples, floors([one.memory for one in trace.samples]), policy.large(trace)
+    )
+    drain = _host(trace, trend, trend.amount / trend.seconds) if trend and trend.is_leak else None
+    return _forecast(drain, max(drain.spare, 0) / drain.per_second, trend) if drain and trend else None
+
+
+def _drains(trace: Trace, leak: Leak) -> list[_Drain]:
+    lead, memory = leak.lead, _memory(trace, leak)
+    # Copied pages go on up to their ceiling, and garbage only up to the next collection.
+    if lead.owner == "garbage" or not (lead.trend.is_leak or lead.owner == "copied"):
+        return []
+    fits = memory and lead.ceiling and leak.copies * lead.ceiling - leak.growth < memory.spare
+    drains = [memory] if memory and memory.per_second and not fits else []
+    opened = sum(account.gained.handles + account.gained.files for account in leak.accounts)
+    if opened and (spare := lead.censuses[-1].spare_descriptors) is not None:
+        drains.append(_Drain("descriptors", None, spare, opened / (lead.trend.seconds or 1), lead.pid))
+    return drains
+
+
+def _memory(trace: Trace, leak: Leak) -> _Drain | None:
+    trend, device = leak.lead.trend, leak.lead.device
+    per_second = leak.per_step * trend.steps / (trend.seconds or 1)
     if device:
-        resource, limit, spare = device.name, device.limit, device.limit - device.allocated
-    elif trace.room:
-        seconds = rise.moments[rise.peak].seconds
-        used = min(trace.samples, key=lambda sample: abs(sample.seconds - seconds)).memory
-        resource, limit, spare = trace.room.source, trace.room.limit, trace.room.reachable - used
-    else:
-        return None if bound is None else Forecast("host", None, ceiling=bound)
-    if bound is not None and bound - growth < spare:
-        return Forecast(resource, limit, ceiling=bound)
-    return project(rise, resource, limit, spare / growth, bound)
+        return _Drain(device.name, device.limit, device.limit - device.allocated, per_second, leak.lead.pid)
+    # `copies` counts the workers of all ranks already.
+    return _host(trace, trend, per_second * (1 if leak.lead.is_worker else len(leak.ranks) or 1))
 
 
-def project(
-    rise: Rise, resource: str, limit: int | None, repeats: float, ceiling: int | None = None
-) -> Forecast:
-    """The limit is reached after `repeats` more rises like this one."""
-    repeats = max(repeats, 0)
-    steps = None if rise.counter is None else round(repeats * rise.steps)
-    return Forecast(resource, limit, round(repeats * rise.seconds, 1), steps, ceiling)
+def _host(trace: Trace, trend: Trend, per_second: float) -> _Drain | None:
+    at_peak = min(trace.samples, key=lambda sample: abs(sample.seconds - trend.moments[trend.peak].seconds))
+    room = trace.room
+    return _Drain(room.source, room.limit, room.reachable - at_peak.memory, per_second) if room else None
 
 
-def together(findings: list[Finding]) -> list[Finding]:
-    """Leaks that fill the same resource reach its limit sooner than any would alone."""
-    speeds: dict[str, float] = collections.defaultdict(float)
-    for finding in findings:
-        if finding.forecast and finding.forecast.seconds:
-            speeds[finding.forecast.resource] += 1 / finding.forecast.seconds
-
-    def hastened(forecast: Forecast | None) -> Forecast | None:
-        if not forecast or not forecast.seconds:
-            return forecast
-        seconds = 1 / speeds[forecast.resource]
-        steps = forecast.steps and round(forecast.steps * seconds / forecast.seconds)
-        return dataclasses.replace(forecast, seconds=round(seconds, 1), steps=steps)
-
-    return [dataclasses.replace(finding, forecast=hastened(finding.forecast)) for finding in findings]
+def _forecast(drain: _Drain, seconds: float, trend: Trend, ceiling: int | None = None) -> Forecast:
+    steps = None if trend.counter is None else round(seconds * trend.steps / (trend.seconds or 1))
+    return Forecast(drain.resource, drain.limit, round(seconds, 1), steps, ceiling)

@@ -1,34 +1,52 @@
 """One fault gives one finding, in however many holders, processes and ranks it shows."""
 
-import dataclasses
+import collections
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from labkit.model.report import Finding
-
-
-def merged(findings: list[Finding], adding: bool) -> list[Finding]:
-    """One line that fills several holders is one fault, as is the same fault in several processes."""
-    faults: dict[object, Finding] = {}
-    for finding in sorted(findings, key=lambda finding: -finding.bytes):
-        fault = finding.cause, (finding.file, finding.line) if finding.line else finding.holder
-        first = faults.setdefault(fault, finding)
-        faults[fault] = dataclasses.replace(first, ranks=tuple(sorted({*first.ranks, *finding.ranks})))
-        if adding and first is not finding:
-            faults[fault] = dataclasses.replace(
-                first,
-                bytes=first.bytes + finding.bytes,
-                evidence=first.evidence.partition(" The same line")[0]
-                + " The same line fills other holders too.",
-            )
-    return list(faults.values())
+from labkit.diagnosis.account import Account
+from labkit.diagnosis.fault import Fault
 
 
-def sharing_a_host(finding: Finding) -> Finding:
-    """Each rank has a device of its own, but they all fill the host's memory."""
-    forecast, count = finding.forecast, len(finding.ranks)
-    if count < 2 or not forecast or not forecast.seconds or forecast.resource not in ("host", "cgroup"):
-        return finding
-    if finding.cause.startswith("worker-"):  # those count every worker already
-        return finding
-    steps = forecast.steps and forecast.steps // count
-    sooner = dataclasses.replace(forecast, seconds=round(forecast.seconds / count, 1), steps=steps)
-    return dataclasses.replace(finding, forecast=sooner)
+@dataclass(frozen=True)
+class Leak:
+    cause: str
+    fault: Fault
+    accounts: Sequence[Account]  # of the process in which it is largest; the first is the one to name
+    copies: int  # each worker has one
+    ranks: tuple[int, ...]
+
+    @property
+    def lead(self) -> Account:
+        return self.accounts[0]
+
+    @property
+    def growth(self) -> float:
+        return self.copies * sum(account.growth for account in self.accounts)
+
+    @property
+    def per_step(self) -> float:
+        unit, seconds_per_step = self.lead.trend.unit, self.lead.trend.seconds / self.lead.trend.steps
+        return self.copies * sum(
+            one.per_step
+            if one.trend.unit == unit
+            else one.growth / (one.trend.seconds or 1) * seconds_per_step
+            for one in self.accounts
+        )
+
+
+def merge(explained: Sequence[tuple[str, Fault, Account]], workers: int) -> list[Leak]:
+    groups: dict[tuple[str, object], dict[int, list[tuple[Fault, Account]]]] = collections.defaultdict(dict)
+    for cause, fault, account in sorted(explained, key=lambda one: (bool(one[1].part_of), -one[2].growth)):
+        holding = (fault.part_of or account).holding
+        where = (holding.place.file, holding.place.line) if holding.place else holding.name
+        groups[cause, where].setdefault(account.pid, []).append((fault, account))
+    leaks = []
+    for (cause, _), processes in groups.items():
+        sizes = {pid: sum(account.growth for _, account in own) for pid, own in processes.items()}
+        own = processes[max(sizes, key=sizes.__getitem__)]
+        heavy = [processes[pid][0][1] for pid in sizes if sizes[pid] >= max(sizes.values()) / 4]
+        ranks = tuple(sorted({account.rank for account in heavy if account.rank is not None}))
+        accounts = [account for _, account in own]
+        leaks.append(Leak(cause, own[0][0], accounts, workers if accounts[0].is_worker else 1, ranks))
+    return sorted(leaks, key=lambda leak: -leak.growth)

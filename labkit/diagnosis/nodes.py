@@ -3,13 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 
+from labkit.diagnosis import hangs
 from labkit.diagnosis.allocator import cache_notes
-from labkit.diagnosis.causes import hangs
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.headline import headline
-from labkit.diagnosis.merging import merged
 from labkit.diagnosis.ranks import judge
-from labkit.model.report import Report
+from labkit.model.report import Finding, Report
 from labkit.model.trace import Hang, Trace
 from labkit.model.units import name_ranks, plural
 
@@ -39,7 +38,7 @@ def diagnose_nodes(traces: Sequence[Trace]) -> Report:
     notes += [f"No file was given for {name_ranks(missing)}."] if missing else []
     return dataclasses.replace(
         worst,
-        findings=(*of_hang, *merged(leaks, adding=False)),
+        findings=(*of_hang, *_one_for_each_fault(leaks)),
         summary=f"One job, from {plural(len(traces), 'file')}. "
         + " ".join(headline(named_by_ranks(trace)) for trace in traces),
         hang=hang,
@@ -51,6 +50,15 @@ def diagnose_nodes(traces: Sequence[Trace]) -> Report:
 
 def named_by_ranks(trace: Trace) -> Trace:
     return dataclasses.replace(trace, label=name_ranks(trace.ranks).capitalize())
+
+
+def _one_for_each_fault(findings: list[Finding]) -> list[Finding]:
+    faults: dict[object, Finding] = {}
+    for finding in sorted(findings, key=lambda finding: -finding.bytes):
+        fault = finding.cause, (finding.file, finding.line) if finding.line else finding.holder
+        first = faults.get(fault, finding)
+        faults[fault] = dataclasses.replace(first, ranks=tuple(sorted({*first.ranks, *finding.ranks})))
+    return list(faults.values())
 
 
 def _is_a_childs(hang: Hang, trace: Trace) -> bool:

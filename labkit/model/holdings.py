@@ -4,12 +4,27 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from .frame import Frame
+from .source import Origin, Store
 
-Role = Literal["", "dataset", "optimizer", "hooks", "cache", "garbage", "metric", "predictions"]
+Role = Literal[
+    "",
+    "dataset",
+    "optimizer",
+    "hooks",
+    "cache",
+    "garbage",
+    "metric",
+    "predictions",
+    "queue",  # or a pool, with the tasks that wait in it
+    "threads",  # all that run the same function, with their local variables
+    "figures",
+    "attention-cache",
+]
 # The fields of a Holding that add up from children to parent.
 FIGURES = (
     *("tensors", "pinned", "graph", "objects", "on_device", "shared"),
     *("tensor_count", "array_count", "object_count", "graph_nodes", "handles", "processes"),
+    *("files", "threads"),
 )
 
 
@@ -33,6 +48,9 @@ class Holding:
     place: Frame | None = None  # the line that stores into it
     place_was_seen: bool = False  # no other line is as likely; saved runs have the field by this name
     hook: str = ""  # for a table of hooks, the function that was added last
+    members: int = 1  # objects of one class in a list count as one, such as layers[i].cache
+    origin: Origin | None = None
+    store: Store | None = None
 
     # These four add up to `total`.
     tensors: int = 0  # the elements of tensors and arrays
@@ -48,6 +66,8 @@ class Holding:
     graph_nodes: int = 0
     handles: int = 0  # shared-memory segments
     processes: int = 0
+    files: int = 0  # open ones, and sockets
+    threads: int = 0
 
     @property
     def total(self) -> int:
@@ -94,21 +114,29 @@ class DeviceLevel:
 
 @dataclass(frozen=True, slots=True)
 class Census:
+    OMIT_DEFAULTS: ClassVar[bool] = True
+
     holdings: tuple[Holding, ...] = ()  # the weightiest, each after its parent
     uses: Uses = Uses()
+    uses_on_devices: Uses = Uses()  # a part of `uses`
     held: int = 0  # by all holdings, listed or not
     resident: int = 0  # anonymous and shared pages
     mapped: int | None = None  # private writable address space, touched or not
     allocated: int = 0  # and not yet freed, whether resident or not
+    heap_gaps: int | None = None  # freed, and kept by malloc
     devices: tuple[DeviceLevel, ...] = ()
+    descriptors: int | None = None
     spare_descriptors: int | None = None
     evaluating: bool = False  # every trainable model is in eval mode
     pause: float = 0.0  # seconds
+    has_labkit: bool = False  # the job's own environment has it, so a fix may use it
     pid: int = 0
     worker: int | None = None
     rank: int | None = None
     seconds: float = 0.0
+    own_seconds: float | None = None  # without looks and waits for a core; only differences mean anything
     counts: tuple[int, ...] = ()
+    opener: Frame | None = None  # while descriptors pile up, the likeliest line to open them
 
     @property
     def device(self) -> int:

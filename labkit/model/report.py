@@ -1,29 +1,16 @@
 """What a diagnosis found, as frozen records. They hold names and sizes, never a variable's value."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from . import display
+from .source import Origin
 from .trace import Hang, LastPlace, Outcome
 
 if TYPE_CHECKING:
     import pandas
 
-Cause = Literal[
-    "worker-copy-on-write",
-    "worker-cache",
-    "retained-graph",
-    "accumulated-tensors",
-    "pinned-storage",
-    "accumulated-hooks",
-    "reference-cycle",
-    "accumulated-objects",
-    "shared-memory-handles",
-    "leaked-workers",
-    "native-memory",
-    "fork-deadlock",
-    "stalled-worker",
-]
+HANG_CAUSES = ("fork-deadlock", "stalled-worker")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +28,7 @@ class Forecast:
 class Finding:
     """One fault: its cause, the variable that holds the memory, the line that stores into it, and the fix."""
 
-    cause: str  # a Cause, or in a report of a later release one that is not known here
+    cause: str  # a report of a later release may have one that is not known here
     title: str
     evidence: str
     fix: str
@@ -61,10 +48,12 @@ class Finding:
     doubt: str | None = None  # why it is not certain
     provisional: bool = False  # the job is still running
     ranks: tuple[int, ...] = ()  # of a distributed job, those that have this fault
+    origin: Origin | None = None  # if a library does the storing; `file` and `line` are then the call
+    patch: str | None = None  # `edit` as a diff, if it cures the fault
 
     @property
     def is_hang(self) -> bool:
-        return self.cause in ("fork-deadlock", "stalled-worker")
+        return self.cause in HANG_CAUSES
 
     def __str__(self) -> str:
         return str(display.presenter().as_text(self))
@@ -77,6 +66,7 @@ class Finding:
 class Share:
     use: str
     bytes: int
+    resource: str = "host"  # or a device
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,16 @@ class LastPlace:
     seconds_earlier: float | None = None  # it was last seen there this long before; None if it is exact
 
 
+@dataclass(frozen=True, slots=True)
+class GrowthLine:
+    """How much a process grew just before or after it was seen at a line, and how often it was seen there."""
+
+    pid: int
+    frame: Frame
+    bytes: int
+    sightings: int
+
+
 @dataclass(frozen=True)
 class Trace:
     """The measurements of one run."""
@@ -176,6 +186,7 @@ class Trace:
     started: str | None = None  # in ISO 8601
     last_place: LastPlace | None = None
     unprobed: int = 0  # Python programs that could be seen only from outside
+    growth_lines: tuple[GrowthLine, ...] = ()
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ import time
 from types import FrameType
 
 from .census.looks import Looks
+from .clock import OwnClock
 from .devices import read_devices
 from .dumps import dumps
 from .messages import AskCell, AskCensus, AskStatus, Cell, Fault, Look, Question, StacksWritten, Status
@@ -22,7 +23,8 @@ class Answers:
         self.has_looked = False
         self.ended_frames: list[FrameType] = []  # calls that have just ended, for the last look
         self._hooks = hooks
-        self._looks = Looks()
+        self.clock = OwnClock()
+        self._looks = Looks(clock=self.clock)
         self._reviewed_at = time.monotonic()
 
     def to(self, question: Question) -> object:
@@ -45,7 +47,9 @@ class Answers:
         if time.monotonic() - self._reviewed_at > _REVIEW_SECONDS:
             self._reviewed_at = time.monotonic()
             self._hooks.review()
-        return Status(tuple(read_devices()), collectives_begun(), *rank_and_world_size())
+        devices = tuple(read_devices())
+        self._hooks.pacer.has_devices = bool(devices)
+        return Status(devices, collectives_begun(), *rank_and_world_size())
 
     def _census(self, question: AskCensus) -> Look:
         # A backward pass goes on without the GIL, and the copy would keep all that it frees.

@@ -13,7 +13,8 @@ AWAITED_PID = 5  # the worker being waited for, or 0
 WORKER_NUMBER = 6  # this process's DataLoader worker id plus one, or 0
 COPIES = 7  # rises as a throwaway copy is made and as it ends, so it is odd while one exists
 CUT_OFF = 8  # the job has closed labkit's descriptors
-_SIZE = 8 * 9
+WANTS_LOOK = 9  # the job waits at a step until the recorder clears this
+_SIZE = 8 * 10
 
 # The `mmap` module would keep a descriptor of its own, and close it whoever has the number by then.
 _map = ctypes.PYFUNCTYPE(
@@ -48,6 +49,10 @@ class _Page:
 
 def read_counters(descriptor: int) -> list[int]:
     return memoryview(os.pread(descriptor, _SIZE, 0)).cast("q").tolist()
+
+
+def write_counter(descriptor: int, index: int, value: int) -> None:
+    os.pwrite(descriptor, ctypes.c_int64(value), 8 * index)
 
 
 page = _Page()

@@ -65,7 +65,7 @@ class Probe:
         self._answers.ended_frames = list(frames)
         try:
             self._reconnect()
-            with contextlib.suppress(EOFError):
+            with contextlib.suppress(EOFError), self._answers.clock.paused():
                 self._channel.send(dataclasses.replace(ending, awaits_last_look=waits))
                 self._has_hung_up.wait(_PATIENCE_SECONDS if waits else 0)
         finally:
@@ -74,6 +74,7 @@ class Probe:
     def close(self) -> None:
         with self._answering:  # a thread that is inside torch when Python exits aborts the process
             self.is_closed = True
+            self._hooks.pacer.listeners.discard(self)
             self._answers.ended_frames = []
             self._channel.hang_up()
 
@@ -87,6 +88,7 @@ class Probe:
         self._channel = Channel.to(self.address)
         self._channel.send(self._greeting, [page.shared(), dumps.shared(self._role.is_whole_process)])
         self._was_asked, self._has_hung_up = Flag(), Flag()
+        self._hooks.pacer.listeners.add(self)
         start_hidden_thread(self._serve)
 
     def _reconnect(self) -> None:
@@ -106,6 +108,7 @@ class Probe:
                     answer = self._answers.to(question)
                 self._channel.send(answer)
                 self._was_asked.set()
+        self._hooks.pacer.listeners.discard(self)
         is_cut_off = not self.is_closed and (dumps.is_lost or not self._channel.descriptor.is_ours)
         if is_cut_off:  # the job has closed every descriptor, as a daemon does
             page.values[CUT_OFF] = 1

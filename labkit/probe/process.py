@@ -10,6 +10,7 @@ from typing import Any
 
 from .counters import WORKER_NUMBER, page
 from .dumps import dumps
+from .pacing import Pacer
 from .patches import AfterImports, Function, Patch, wrapped
 from .probe import Probe, Role
 from .steps import StepHooks
@@ -82,7 +83,7 @@ class _Process:
         page.reset()
         dumps.leave_to_parent()
         if self._hooks:
-            self._hooks.backward_passes = 0
+            self._hooks.backward_passes, self._hooks.pacer = 0, Pacer()
         caller = sys._getframe().f_back
         if caller is None or caller.f_code.co_name != "_execute_child":  # subprocess runs a program next
             self.join(addresses, Role(is_child=True, lost_threads=self._threads_at_fork))

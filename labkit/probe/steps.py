@@ -13,7 +13,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from . import counters as slot
-from . import patches
+from . import devices, pacing, patches
 from .counters import page
 from .patches import AfterImports, Function, Patch
 from .source import origin_of
@@ -26,6 +26,7 @@ class StepHooks:
         self.faults: list[str] = []
         self.backward_passes = 0  # that are running now
         self.errands: list[Callable[[], None]] = []  # for the job's own thread, at its next step
+        self.pacer = pacing.Pacer()
         self._undo = contextlib.ExitStack()
         self._model_calls: _ModelCalls | None = None
         self._model_patch: Patch | None = None
@@ -66,7 +67,7 @@ class StepHooks:
         self._wrap(torch.autograd, "_engine_run_backward", self._run_backward)
         self._wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "_get_data", _await_worker)
         self._wrap(torch.utils.data._utils.worker.WorkerInfo, "__init__", _become_worker)
-        self._model_calls = _ModelCalls()
+        self._model_calls = _ModelCalls(self)
         self._count_model_calls_of(torch.nn.Module)
 
     def _hook_stateful_loader(self, module: Any) -> None:
@@ -74,8 +75,9 @@ class StepHooks:
 
     def _hide_from_compiler(self, dynamo: Any) -> None:
         # Between two compiled graphs, Dynamo would compile any Python function that is called.
-        for code in (*_code_of(sys.modules[__name__]), *_code_of(patches)):
-            dynamo.eval_frame.skip_code(code)
+        for module in (sys.modules[__name__], patches, pacing, devices):
+            for code in _code_of(module):
+                dynamo.eval_frame.skip_code(code)
 
         def leave_traced_code() -> None:
             if self._model_patch:
@@ -103,6 +105,11 @@ class StepHooks:
             self.errands.pop()()
         if self._model_patch and page.values[index] - self._counts_before[index] >= 2:
             self._count_model_calls_of(None)  # there is a better unit now, which costs less
+        self.pace()
+
+    def pace(self) -> None:
+        if not self.backward_passes:  # there is no look during one
+            self.pacer.at_step()
 
     def _leave_label(self, leave: Function, label: Any, *outcome: Any, **named: Any) -> Any:
         result = leave(label, *outcome, **named)
@@ -128,13 +135,16 @@ class StepHooks:
 class _ModelCalls:
     """Stands in for the None in `Module._compiled_call_impl`, which each call of a module reads first."""
 
-    root: int | None = None
+    def __init__(self, hooks: StepHooks) -> None:
+        self.root: int | None = None
+        self._hooks = hooks
 
     def __get__(self, module: object, owner: type | None = None) -> None:
         if self.root is None and _is_outermost_call(sys._getframe(1)):
             self.root = id(module)
         if self.root == id(module):
             page.values[slot.MODEL_CALLS] += 1
+            self._hooks.pace()
 
 
 def _is_outermost_call(reader: FrameType) -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,10 +12,12 @@ import psutil
 
 from labkit.model.codec import decode
 from labkit.model.frame import Frame
-from labkit.model.holdings import Census
+from labkit.model.holdings import Census, Holding
 from labkit.model.trace import ProcessSample, Sample
 from labkit.model.units import MB
 from labkit.probe.messages import AskCensus, Look
+from labkit.probe.pacing import Gains
+from labkit.probe.source import own_folders
 from labkit.recording.links import Link
 from labkit.recording.notes import Notes
 
@@ -28,6 +31,7 @@ _EAGER_SECONDS = 1.0
 _EAGER_DUTY = 0.25
 _IDLE_DUTY = 0.004
 _IDLE_INTERVAL = 1.5
+_CHILDREN_AT_ONCE = 2  # workers are alike, and each needs several looks
 _ANSWER_SECONDS = 10.0
 _FAILURES_WORTH_A_NOTE = 3
 _REWRITE_SECONDS_PER_BYTE = 0.4e-9
@@ -45,6 +49,8 @@ class _Schedule:
     flat_looks: int = 0
     looks: int = 0
     rises: int = 0  # looks that saw growth
+    is_main: bool = True
+    gains: Gains = dataclasses.field(default_factory=Gains)
 
 
 class Censuses:
@@ -54,6 +60,7 @@ class Censuses:
         self._schedules: dict[int, _Schedule] = {}
         self._failures_in_a_row = 0
         self._taken_at = -1.0
+        self._start_folder = own_folders().work
 
     def most_overdue(self, links: Mapping[int, Link], sample: Sample, now: float) -> Link | None:
         self._schedules = {pid: schedule for pid, schedule in self._schedules.items() if pid in links}
@@ -69,10 +76,12 @@ class Censuses:
         )
 
     def take_scheduled(self, link: Link, clock: Callable[[], float], counts: tuple[int, ...]) -> None:
-        schedule, now = self._schedules[link.pid], clock()
+        schedule, now = self._schedules.setdefault(link.pid, _Schedule(0)), clock()
         if _is_importing_library(link.note_stack() or link.last_stack):
             schedule.asked_at, schedule.growing_since = now, None  # that growth is not the job's own
+            schedule.gains.start_again()
             return
+        schedule.gains.note_look()
         look = self.take(link, clock, counts, patience=1.0)
         schedule.asked_at = self._taken_at = clock()
         if look is None:  # a look that fails may have stopped the job too
@@ -103,6 +112,8 @@ class Censuses:
             census = decode(Census, json.loads(look.census))
             census = dataclasses.replace(
                 census,
+                holdings=tuple(map(self._from_start_folder, census.holdings)),
+                has_labkit=link.greeting.folders.libraries == own_folders().libraries,
                 pause=look.pause,
                 pid=link.pid,
                 worker=link.worker,
@@ -118,6 +129,19 @@ class Censuses:
                 self._notes.add(link.last_fault)
         return look
 
+    def _growing_children(self) -> int:
+        schedules = self._schedules.values()
+        return sum(not one.is_main and one.looks > 0 and one.growing_since is not None for one in schedules)
+
+    def _from_start_folder(self, holding: Holding) -> Holding:
+        """The job may have changed its folder since."""
+        if not (holding.store and holding.store.file):
+            return holding
+        path = os.path.realpath(holding.store.file)
+        is_inside = self._start_folder and path.startswith(self._start_folder)
+        file = path.removeprefix(self._start_folder) if is_inside else None
+        return dataclasses.replace(holding, store=dataclasses.replace(holding.store, file=file))
+
     def _overdue_by(self, process: ProcessSample, is_main: bool, sample: Sample, now: float) -> float:
         level = process.memory.anonymous or process.memory.rss
         if is_main:
@@ -126,11 +150,16 @@ class Censuses:
         schedule = self._schedules.setdefault(
             process.pid, _Schedule(level + (0 if is_main else _WORKER_START_UP))
         )
+        schedule.is_main = is_main
         if self._is_forced:
             return now - schedule.asked_at
+        if not (is_main or schedule.looks) and self._growing_children() >= _CHILDREN_AT_ONCE:
+            return -1
         if level > schedule.high + _NEW_HIGH:
             schedule.high = level
             _note_growth(schedule, now)
+        if schedule.gains.needs_look_at(level) and (is_main or schedule.looks):
+            return now - schedule.asked_at - self._interval  # also in a loop without steps
         since = schedule.growing_since
         # Go on for a while after growth stops, so as to see the plateau. A single rise is set-up.
         if (

@@ -12,7 +12,7 @@ from labkit.model.frame import Frame
 from labkit.model.trace import DeviceSample
 from labkit.probe import counters as slot
 from labkit.probe.channel import Channel
-from labkit.probe.counters import read_counters
+from labkit.probe.counters import read_counters, write_counter
 from labkit.probe.descriptors import read_whole
 from labkit.probe.dumps import DUMP_SIGNAL
 from labkit.probe.messages import (
@@ -81,6 +81,11 @@ class Link:
     def copies(self) -> int:
         """It changes when a throwaway copy is made or ends, and is odd while one exists."""
         return self._counters[slot.COPIES]
+
+    @property
+    def wants_look(self) -> bool:
+        """It has grown, and waits at a step for `resume()`."""
+        return self.is_open and bool(self._counters[slot.WANTS_LOOK])
 
     @property
     def is_listening(self) -> bool:
@@ -155,6 +160,11 @@ class Link:
     def crash(self) -> tuple[str, tuple[Frame, ...]] | None:
         """For a process that has ended: the kind of crash and its stack, if it crashed."""
         return self._stacks.of_crash(self._dump(), self.greeting.thread)
+
+    def resume(self) -> None:
+        with self._reading:
+            if self._last_counters is None:
+                write_counter(self._counters_file, slot.WANTS_LOOK, 0)
 
     def hang_up(self) -> None:
         self._channel.hang_up()

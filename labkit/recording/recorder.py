@@ -14,6 +14,7 @@ from labkit.recording.budget import allow_last_look, is_over_budget
 from labkit.recording.censuses import Censuses
 from labkit.recording.driver import DriverFigures
 from labkit.recording.endings import End, last_seen
+from labkit.recording.growth_lines import GrowthLines
 from labkit.recording.hangs import HangWatch
 from labkit.recording.job import Job
 from labkit.recording.links import Link
@@ -45,6 +46,7 @@ class Recorder:
         self._timeline = Timeline()
         self._driver = DriverFigures()
         self._censuses = Censuses(settings.census_interval, settings.census_duty, notes, is_forced)
+        self._growth_lines = GrowthLines()
         self._standstill_watch = StandstillWatch(settings.hang_after, judge)
         self._hang_watch = HangWatch(settings.hang_after)
         self._hang: Hang | None = None
@@ -73,8 +75,8 @@ class Recorder:
             self._threads[-1].start()
 
     def attend(self) -> None:
-        """A process that waits for its last look should not wait for the next round of questions."""
-        if any(link.has_news() for link in self._job.links.values()):
+        """A process that waits for a look should not wait for the next round of questions."""
+        if any(link.has_news() or link.wants_look for link in self._job.links.values()):
             self._has_news.set()
 
     def stop(self) -> None:
@@ -104,6 +106,7 @@ class Recorder:
             standstill=standstill,
             started=self._started,
             last_place=self._where().place if end.outcome == "running" else end.place,
+            growth_lines=self._growth_lines.lines,
             unprobed=len(self._sampler.unprobed) if self._sampler else 0,
         )
 
@@ -190,12 +193,24 @@ class Recorder:
         elif not link.is_open:
             if has_ended(link.pid):
                 self._job.dismiss(link)
+        elif link.wants_look:
+            self._look_while_it_waits(link)
         elif link.worker is None and link.is_listening:
             # Each question takes the GIL from the job, and only a device's figures change quickly.
             if link.devices or time.monotonic() - link.asked_at > _ROUNDS_PER_STATUS * self._interval:
                 link.update_status()
             if link.is_main and link.is_listening and time.monotonic() - link.stack_seen_at > _STACK_SECONDS:
                 link.note_stack()
+
+    def _look_while_it_waits(self, link: Link) -> None:
+        try:
+            link.update_status()
+            self._sample()
+            if link.worker is None:
+                self._look(link, self._job.count_steps())
+        finally:
+            link.resume()
+        self._watch_lines(link)
 
     def _see_off(self, link: Link) -> None:
         """Take a last look at a process that stands still at its end, and let it go."""
@@ -226,9 +241,19 @@ class Recorder:
 
     def _look_if_due(self, sample: Sample) -> None:
         link = self._censuses.most_overdue(self._job.links, sample, self._seconds())
-        if link and self._has_room_for_a_copy():
-            self._censuses.take_scheduled(link, self._seconds, sample.counts)
+        if link:
+            self._look(link, sample.counts)
+            self._watch_lines(link)
+
+    def _look(self, link: Link, counts: tuple[int, ...]) -> None:
+        if self._has_room_for_a_copy():
+            self._censuses.take_scheduled(link, self._seconds, counts)
             self._hang_watch.overlook_pause()
+
+    def _watch_lines(self, link: Link) -> None:
+        latest = self._censuses.taken[-1:]
+        if latest and latest[0].pid == link.pid and link.is_main and not self._is_over.is_set():
+            self._growth_lines.watch_if_due(link, latest[0])
 
     def _has_room_for_a_copy(self) -> bool:
         used = self._timeline.samples[-1].memory if self._timeline.samples else 0

@@ -1,5 +1,6 @@
 """A diagnosis, as a colleague's note: cause, evidence, place, edit."""
 
+import itertools
 from collections.abc import Sequence
 
 from labkit.model.report import Finding, Forecast, Report
@@ -33,11 +34,15 @@ def describe_report(report: Report) -> list[Block]:
             describe_finding(finding, describe_stacks(report.hang) if report.hang and finding.is_hang else [])
         )
     if report.breakdown:
-        rows = [
-            (share.use, format_size(share.bytes), _REMEDIES.get(share.use, "")) for share in report.breakdown
+        tables = [
+            Table(
+                ("where it went" if resource == "host" else f"on {resource}", "size", "to need less"),
+                [(share.use, format_size(share.bytes), _REMEDIES.get(share.use, "")) for share in shares],
+            )
+            for resource, shares in itertools.groupby(report.breakdown, lambda share: share.resource)
         ]
         title = Paragraph("No leak was found: the job needs more memory than it has.", strong=True)
-        blocks.append(Callout([title, Table(("where it went", "size", "to need less"), rows)]))
+        blocks.append(Callout([title, *tables]))
     if report.forecast:
         blocks.append(Paragraph(f"Memory is growing. {describe_forecast(report.forecast, 'second')}"))
     blocks += map(Paragraph, report.notes)
@@ -77,11 +82,19 @@ def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool 
         rows.append(("On", Paragraph(name_ranks(finding.ranks) + each)))
     if finding.file:
         rows.append((f"{finding.file}:{finding.line}", Code(finding.source or "")))
+    if origin := finding.origin:
+        library = f"{origin.package} {origin.version or ''}".rstrip()
+        rows += [
+            ("Stored by", Paragraph(f"{library}, at `{origin.file}:{origin.line}`")),
+            ("", Code(origin.source)),
+        ]
     if brief:
         return Callout([title, Labelled(rows)] if rows else [title])
     rows.append(("Fix", Paragraph(finding.fix)))
     if finding.edit:
         rows.append(("", Code(finding.edit)))
+    if finding.patch:
+        rows.append(("To apply", Paragraph("`labkit report --patch | git apply`")))
     if finding.forecast:
         rows.append(("Forecast", Paragraph(describe_forecast(finding.forecast, finding.unit))))
     if finding.doubt:

@@ -25,7 +25,7 @@ def status(report: Report) -> list[Block]:
 
 def summarize(trace: Trace, report: Report, detail: Detail = "all") -> list[Block]:
     if detail == "nothing":
-        report = dataclasses.replace(report, findings=(), breakdown=())
+        report = dataclasses.replace(report, findings=(), breakdown=(), notes=trace.notes)
     first, *rest = describe_report(report) if detail == "all" else _undiagnosed(report)
     return [first, *_explain_limit(trace), *rest]
 

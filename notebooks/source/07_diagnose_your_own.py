@@ -222,7 +222,7 @@ assert [(finding.holder, finding.line) for finding in night.report.findings] == 
 #
 # - **It ran out of memory all the same.** Then the job needs more than there is, and the report shows where it
 #   went: parameters, gradients, optimizer state, activations, workers.
-# - **It may be too slow to see yet.** A holder must gain 20 MB, in several rises. Run for longer.
+# - **It may be too slow to see yet.** A holder must gain about 20 MB, in several rises. Run for longer.
 # - **It may be out of sight**, in another program or in a driver. Compare the plot with `top` or `nvidia-smi`.
 #
 # And a finding can be wrong. A buffer that is still filling when the run ends looks just like a leak.

@@ -4,9 +4,10 @@ import ctypes
 import gc
 import itertools
 import os
+import queue
+import resource
 import threading
 import time
-import typing
 
 import pytest
 import torch
@@ -15,7 +16,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 import labkit
-from labkit.model.report import Cause
+from labkit.diagnosis.causes import CAUSES
+from labkit.model.report import HANG_CAUSES
 from labkit.probe.census.garbage import survey_youngest
 from labkit.probe.census.kinds import Kinds
 
@@ -139,7 +141,30 @@ def native_memory():
     malloc = ctypes.CDLL(None).malloc
     malloc.restype = ctypes.c_void_p
     for _ in steps(200):
-        ctypes.memset(malloc(MB), 1, MB)
+        ctypes.memset(malloc(2 * MB), 1, 2 * MB)  # here
+
+
+def leaked_threads():
+    def wait_for_ever(batch):
+        threading.Event().wait()
+
+    for _ in steps(100):
+        threading.Thread(target=wait_for_ever, args=[torch.ones(250_000)], daemon=True).start()  # here
+
+
+def leaked_files():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (300, 300))
+    shards = []
+    for _ in steps(1000):
+        shards.append(open(os.devnull))  # noqa: SIM115  # here
+
+
+def prefetch_backlog():
+    waiting = queue.Queue()
+    for _ in steps():
+        waiting.put(torch.ones(500_000))  # here
+    for _ in steps():
+        waiting.get()
 
 
 def fork_deadlock():
@@ -177,16 +202,19 @@ HOLDERS = {
     "accumulated-objects": "log",
     "shared-memory-handles": "labels",
     "leaked-workers": "started",
+    "leaked-threads": "Thread(target=wait_for_ever)",
+    "leaked-files": "shards",
+    "prefetch-backlog": "waiting",
 }
 
 
-@pytest.mark.parametrize("cause", typing.get_args(Cause))
+@pytest.mark.parametrize("cause", [*CAUSES, *HANG_CAUSES])
 def test_cause_holder_and_line(cause):
-    is_hang = cause in ("fork-deadlock", "stalled-worker")
+    is_hang = cause in HANG_CAUSES
     run = labkit.trial(globals()[cause.replace("-", "_")], hang_after=2 if is_hang else 60)
     (finding,) = run.report.findings
     assert (finding.cause, finding.holder) == (cause, HOLDERS.get(cause))
-    assert finding.source.endswith("# here") if cause != "native-memory" else finding.doubt
+    assert finding.source.endswith("# here")
     assert finding.fix and not finding.provisional
 
 
@@ -229,7 +257,7 @@ def test_cycle_over_a_loader_gets_its_own_fix():
             next(batches)
 
     (finding,) = labkit.trial(alternate).report.findings
-    assert finding.holder == "batches" and "itertools.repeat" in finding.edit
+    assert finding.holder == "batches" and "itertools.repeat" in finding.fix
 
 
 def test_buffer_that_levels_off_is_no_finding():
@@ -239,7 +267,18 @@ def test_buffer_that_levels_off_is_no_finding():
             buffer.append(torch.ones(250_000))
             del buffer[:-100]
 
-    assert labkit.trial(replay).report.findings == ()
+    report = labkit.trial(replay).report
+    assert report.findings == () and "`buffer`" in report.notes[-1]
+
+
+def test_leak_that_is_over_in_a_moment_is_found():
+    def fill():
+        kept = []
+        for _ in DataLoader(range(150)):
+            kept.append(torch.ones(500_000))
+        raise torch.OutOfMemoryError
+
+    assert [finding.holder for finding in labkit.trial(fill).report.findings] == ["kept"]
 
 
 def test_running_out_without_a_leak_shows_where_the_memory_went():

@@ -12,7 +12,7 @@ JOB, NEEDS = "with_transformers.py", ("transformers", "accelerate")
 def test_piled_up_logits_are_blamed_on_the_users_call(job):
     (finding,) = job.findings("train.py", "logits")
     assert finding["holder"] == "all_preds" and job.is_blamed(finding, "logits")
-    assert "preprocess_logits_for_metrics" in finding["edit"]
+    assert "preprocess_logits_for_metrics" in finding["fix"]
 
 
 def test_healthy_run_with_checkpoints_and_compilation_is_silent(job):

@@ -81,18 +81,19 @@ def test_storing_line_is_found(tmp_path, wanted, source):
     running = [
         (str(file), number) for number, line in enumerate(source.split("\n"), 1) if "# running" in line
     ]
-    place, is_certain = StoreFinder(Sources(), [str(file)], running).find(wanted)
-    assert place.source.endswith("# here") and is_certain
+    match = StoreFinder(Sources(), [str(file)], running).find(wanted)
+    assert Sources().frame_of(match.statement).source.endswith("# here") and match.stores and match.is_alone
 
 
 def test_line_in_a_lambda_belongs_to_the_lambda(tmp_path):
     file = tmp_path / "train.py"
     file.write_text("def train():\n    layer.register_forward_hook(lambda *args: kept.append(args))\n")
-    assert StoreFinder(Sources(), [str(file)], []).find(Wanted(["kept"], "train"))[0].function == "<lambda>"
+    match = StoreFinder(Sources(), [str(file)], []).find(Wanted(["kept"], "train"))
+    assert match.statement.function_name == "<lambda>"
 
 
 def test_two_lines_that_are_equally_likely_are_not_certain(tmp_path):
     file = tmp_path / "train.py"
     file.write_text("for x in xs:\n    if x: kept.append(1)\n    else: kept.append(2)\n")
-    place, is_certain = StoreFinder(Sources(), [str(file)], []).find(Wanted(["kept"], ""))
-    assert (place.line, is_certain) == (2, False)
+    match = StoreFinder(Sources(), [str(file)], []).find(Wanted(["kept"], ""))
+    assert (match.statement.line, match.is_alone) == (2, False)

@@ -7,6 +7,7 @@ from support import MB
 
 from labkit.model.trace import Memory, ProcessSample, Sample
 from labkit.probe.messages import Look
+from labkit.probe.source import own_folders
 from labkit.recording.censuses import Censuses
 from labkit.recording.notes import Notes
 
@@ -16,6 +17,7 @@ def looks_at_a_growing_job(slowdown):
     answer = Look("{}", has_grown=True, pause=0.3 * slowdown, cpu_seconds=0.3)
     link = SimpleNamespace(pid=os.getpid(), worker=None, rank=None, is_main=True, is_listening=True)
     link.ask, link.since_start = lambda *_, **__: answer, tuple
+    link.greeting = SimpleNamespace(folders=own_folders())
     link.note_stack, link.last_stack = tuple, ()
     censuses = Censuses(interval=0.1, duty=0.02, notes=Notes())
     for tick in range(1, 100):

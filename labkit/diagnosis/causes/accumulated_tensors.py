@@ -1,58 +1,67 @@
 """Tensors or arrays pile up."""
 
-from labkit.diagnosis import edits
-from labkit.diagnosis.leaks import Leak
-from labkit.diagnosis.wording import leak_finding
-from labkit.model.report import Finding
-from labkit.model.trace import Trace
-from labkit.model.units import format_size, plural
+import dataclasses
 
-BOUNDED_CACHE = "@functools.lru_cache(maxsize=16)"
-_AFRESH = "itertools.chain.from_iterable(itertools.repeat(loader))  # in place of itertools.cycle(loader)"
+from labkit.diagnosis import edits, policy
+from labkit.diagnosis.account import Account
+from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.ledger import Ledger
+
+_TEXT = Text(
+    "{grows}: {name} keeps every {noun} that it is given.",
+    "It holds {holding.tensor_count:{noun}}, {holding.total:size} in all.",
+    "Store only what you need later, such as the metric or the argmax, or drop old entries. "
+    "If you need it all, keep it on disk with `labkit.TensorSpool`.",
+    "04_appended_gpu_tensors",
+)
+_TITLES = {
+    "metric": "{grows}: {name} is a metric that keeps all that it is given.",
+    "predictions": "{grows}: {name} collects the outputs for the whole evaluation set.",
+    "attention-cache": "{grows}: {name} keeps the keys and values of every token.",
+    "rebuilt": "{grows}: {name} is rebuilt larger and larger.",
+}
+_BOUNDED_METRIC = "use a bounded form, such as `thresholds=200` for a curve."
+_FIXES = {
+    "metric": "Call `reset()` after each `compute()`; Lightning does so only if you log the metric object "
+    f"itself. If one epoch is already too much, {_BOUNDED_METRIC}",
+    "reset metric": "It is reset, but keeps too much between two resets. Reset it more often, "
+    f"or {_BOUNDED_METRIC}",
+    "predictions": "Reduce each batch before the Trainer keeps it, with `preprocess_logits_for_metrics`, "
+    "or pass `batch_eval_metrics=True`. `eval_accumulation_steps` only moves the pile to the host.",
+    "attention-cache": "Generate fewer tokens, or fewer sequences at once.",
+    "capacity": "Lower its capacity: {holding.capacity:,} entries will not fit.",
+    "cache": "Bound the cache. A tensor argument is looked up by identity, so a new one never hits.",
+    "cycle": "`itertools.cycle` keeps every item to replay it. Iterate afresh on each pass: "
+    "`itertools.chain.from_iterable(itertools.repeat(loader))`.",
+    "deque": "Give it a `maxlen` where it is created.",
+    "error": "A kept exception keeps the variables of every call in its traceback. Keep it without them.",
+    "device": "Store only what you need later, such as the metric or the argmax, or drop old entries. "
+    "Move what must stay off the device, with `.cpu()`.",
+}
 
 
-def explain(trace: Trace, leak: Leak) -> Finding | None:
-    gained, holding = leak.gained, leak.holding
-    is_mostly_wrappers = holding.object_count <= 2 * holding.tensor_count + 2
-    is_incidental = holding.object_count > 100 * holding.tensor_count  # such as a figure's pixels
-    if is_incidental or (gained.objects > 0.3 * gained.total and not is_mostly_wrappers):
+def explain(account: Account, ledger: Ledger) -> Fault | None:
+    gained, holding, store = account.gained, account.holding, account.holding.store
+    if (account.owner, account.resource) != ("holder", "memory"):
         return None
-    noun = "array" if holding.array_count > holding.tensor_count / 2 else "tensor"
-    size = holding.total if is_mostly_wrappers else holding.tensors + holding.pinned
-    fix, edit = _remedy(leak, is_mostly_wrappers)
-    return leak_finding(
-        trace,
-        leak,
-        "accumulated-tensors",
-        "is rebuilt larger and larger" if leak.is_one_buffer else f"keeps every {noun} that it is given",
-        evidence=f"It holds {plural(holding.tensor_count, noun)}, {format_size(size)} in all.",
-        fix=fix,
-        edit=edit,
-        lesson="04_appended_gpu_tensors",
+    is_bare = holding.object_count <= 2 * holding.tensor_count + 2
+    is_mostly_tensors = is_bare or gained.tensors + gained.pinned > policy.MOST * gained.total
+    is_a_detail = holding.object_count > policy.OBJECTS_PER_TENSOR * holding.tensor_count
+    if holding.role not in _TITLES and (is_a_detail or not is_mostly_tensors or holding.role == "figures"):
+        return None
+    topics = [
+        f"reset {holding.role}" if store and "reset" in store.uses else "",
+        "capacity" if holding.capacity else "",
+        holding.role,
+        store.item.form if store and store.item else "",
+        holding.kind,
+        "rebuilt" if account.is_one_buffer else "",
+        "device" if account.device else "",
+    ]
+    text = dataclasses.replace(
+        _TEXT,
+        title=next(filter(None, map(_TITLES.get, topics)), _TEXT.title),
+        fix=next(filter(None, map(_FIXES.get, topics)), _TEXT.fix),
     )
-
-
-def _remedy(leak: Leak, is_stored_bare: bool) -> tuple[str, str | None]:
-    holding, source = leak.holding, leak.place.source if leak.place else None
-    name = edits.assigned_name(source) or holding.name
-    if holding.capacity:
-        return f"Lower its capacity: {holding.capacity:,} entries will not fit.", None
-    if holding.role == "cache":
-        return (
-            "Bound the cache. A tensor argument is looked up by identity, so a new one never hits.",
-            BOUNDED_CACHE,
-        )
-    if holding.kind == "cycle":
-        return "`itertools.cycle` keeps every item to replay it. Iterate afresh on each pass.", _AFRESH
-    if holding.kind == "deque":
-        return "Give it a `maxlen` where it is created.", f"{name} = collections.deque(maxlen=capacity)"
-    if is_stored_bare and holding.tensors <= 8 * holding.tensor_count:
-        return "Store plain numbers.", edits.call_on_stored(source, "item")
-    advice = "Store only what you need later, such as the metric or the argmax, or drop old entries."
-    if holding.on_device > holding.total / 2:
-        moved = edits.call_on_stored(source, "cpu") if is_stored_bare else None
-        return f"{advice} Move what must stay off the device.", moved
-    if is_stored_bare and holding.kind == "list":
-        spool = f'{name} = labkit.TensorSpool("results.spool")  # where the list is created'
-        return f"{advice} If you need it all, keep it on disk.", spool
-    return advice, None
+    noun = "array" if holding.array_count > holding.tensor_count / 2 else "tensor"
+    return Fault(text, edits.bounded_cache(holding) or edits.without_traceback(holding), {"noun": noun})

@@ -1,61 +1,56 @@
 """It grows, and no Python object holds it."""
 
-import itertools
-from collections.abc import Sequence
+import dataclasses
 
-from labkit.diagnosis.forecast import memory_forecast
-from labkit.diagnosis.series import find_rise
-from labkit.diagnosis.wording import pace, rated
-from labkit.model.holdings import Census
-from labkit.model.report import Finding
-from labkit.model.trace import Trace
-from labkit.model.units import MB, format_size
+from labkit.diagnosis import policy
+from labkit.diagnosis.account import Account
+from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.ledger import Ledger
+from labkit.model.frame import Frame
 
-_LEAST_GROWTH = 96 * MB
-# What a byte that a variable holds may cost: in blocks that malloc has handed out, and with the gaps between.
-_WITH_OVERHEAD = 1.4
-_WITH_FRAGMENTATION = 3.0
-_LEAST_RISES = 5
-_WARM_UP_STEPS = 2
+_UNKNOWN = Text(
+    "{grows}, holder unknown.",
+    "The process grew by {growth:size} that no Python variable accounts for: {share:.0%} of its growth.",
+    "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`: each shape "
+    "is cached. If `MALLOC_MMAP_THRESHOLD_=65536` cures it, the heap is fragmenting. Otherwise suspect "
+    "a C extension, and find it with `memray run --native`.",
+    doubt="A native leak, a library's cache and fragmentation look alike from here.",
+)
+_LEAK = dataclasses.replace(
+    _UNKNOWN,
+    title="{grows}: native code allocates it and does not free it.",
+    fix="Look for a call that frees or closes what this line makes. If input shapes vary, pad or bucket "
+    "them: kernels are cached for each shape. `memray run --native` shows the C function.",
+    doubt="It may be a library's cache with a limit that this run did not reach.",
+)
+_FRAGMENTATION = dataclasses.replace(
+    _UNKNOWN,
+    title="{grows}: the heap is fragmenting.",
+    evidence=_UNKNOWN.evidence + " Most of it is free, in gaps that malloc cannot reuse or give back.",
+    fix="If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`. "
+    "`MALLOC_MMAP_THRESHOLD_=65536` makes malloc give large blocks back, at some cost in speed.",
+    doubt="Fragmentation can level off later.",
+)
 
 
-def detect(trace: Trace, censuses: Sequence[Census]) -> Finding | None:
-    if trace.steps:
-        censuses = [census for census in censuses if trace.position(census) >= _WARM_UP_STEPS]
-    if not censuses or censuses[0].worker is not None:
+def explain(account: Account, ledger: Ledger) -> Fault | None:
+    if (account.owner, account.resource) != ("unattributed", "memory") or account.is_worker:
         return None
-    rise = find_rise(trace, censuses, _unexplained(censuses), _LEAST_GROWTH)
-    if rise is None or not rise.is_leak or rise.rises < _LEAST_RISES:
+    first, last = account.censuses[0], account.censuses[-1]
+    text = _UNKNOWN
+    if first.heap_gaps is not None and last.heap_gaps is not None and not account.device:
+        in_use = last.allocated - first.allocated - (last.held - first.held)
+        is_gaps = in_use < account.growth / 2 <= last.heap_gaps - first.heap_gaps
+        text = _FRAGMENTATION if is_gaps else _LEAK
+    # Any leak drags gaps along, often several times its own size.
+    if account.trend.rises < policy.STEADY_RISES or (text is not _LEAK and ledger.leaks_beside(account)):
         return None
-    first, peak = censuses[rise.first], censuses[rise.peak]
-    on_device = peak.device - first.device > rise.amount / 2
-    return Finding(
-        "native-memory",
-        f"{'Device memory' if on_device else 'Memory'} grows by {pace(rise, rise.amount)}, holder unknown.",
-        f"The process grew by {format_size(rise.amount)} that no Python variable accounts for.",
-        "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`: each shape "
-        "is cached. If `MALLOC_MMAP_THRESHOLD_=65536` cures it, the heap is fragmenting. Otherwise suspect "
-        "a C extension, and find it with `memray run --native`.",
-        forecast=memory_forecast(
-            trace, rise, rise.amount, peak.fastest_filling(first) if on_device else None
-        ),
-        doubt="A native leak, a library's cache and fragmentation look alike from here.",
-        **rated(rise, rise.amount),
-    )
+    share = account.growth / max(last.resident + last.device - first.resident - first.device, account.growth)
+    return Fault(text, facts={"share": share}, place=_line(account, ledger))
 
 
-def _unexplained(censuses: Sequence[Census]) -> list[float]:
-    first = censuses[0]
-    # Freed memory is seldom given back, so what variables once held stays explained.
-    most_held = itertools.accumulate((census.held for census in censuses), max)
-    levels = []
-    for census, held in zip(censuses, most_held, strict=True):
-        grown, allocated = census.resident - first.resident, census.allocated - first.allocated
-        if census.mapped and first.mapped:  # filling an array that was allocated up front maps nothing new
-            grown = min(grown, max(census.mapped - first.mapped, allocated))
-        gained = held - first.held
-        beyond = max(min(grown, allocated) - _WITH_OVERHEAD * gained, grown - _WITH_FRAGMENTATION * gained)
-        levels.append(beyond + census.device - first.device)
-    # The floor under what is yet to come, which a step's working memory does not lift.
-    floors = list(itertools.accumulate(reversed(levels), min))[::-1]
-    return [max(floor, 0) + 1 for floor in floors]
+def _line(account: Account, ledger: Ledger) -> Frame | None:
+    """Growth counts for the lines before and after it, so a slow line shares its neighbour's."""
+    lines = [line for line in ledger.trace.growth_lines if line.pid == account.pid]
+    likely = [line for line in lines if line.bytes >= policy.MOST * max(other.bytes for other in lines)]
+    return min(likely, key=lambda line: line.sightings).frame if likely else None

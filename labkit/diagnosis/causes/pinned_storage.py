@@ -1,29 +1,25 @@
 """Small views keep large storages."""
 
 from labkit.diagnosis import edits
-from labkit.diagnosis.leaks import Leak
-from labkit.diagnosis.wording import leak_finding
-from labkit.model.report import Finding
-from labkit.model.trace import Trace
-from labkit.model.units import format_size, plural
+from labkit.diagnosis.account import Account
+from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.ledger import Ledger
+
+_TEXT = Text(
+    "{grows}: {name} keeps slices, and each keeps the whole tensor that it was cut from.",
+    "It holds {holding.tensor_count:view} of {holding.tensors:size} in all, and with them "
+    "{holding.pinned:size} more of storage.",
+    "Store a copy of the slice: `.clone()` for a tensor, `.copy()` for an array. "
+    "Neither `.detach()` nor `.numpy()` copies.",
+    "04_appended_gpu_tensors",
+)
 
 
-def explain(trace: Trace, leak: Leak) -> Finding | None:
-    if not leak.is_pinned:
+def explain(account: Account, ledger: Ledger) -> Fault | None:
+    if not account.is_pinned:
         return None
-    holding = leak.holding
-    method = "copy" if holding.array_count > holding.tensor_count / 2 else "clone"
-    is_stored_bare = holding.object_count <= 2 * holding.tensor_count
-    return leak_finding(
-        trace,
-        leak,
-        "pinned-storage",
-        "keeps slices, and each keeps the whole tensor that it was cut from",
-        evidence=(
-            f"{plural(holding.tensor_count, 'view')} of {format_size(holding.tensors)} in all "
-            f"keep {format_size(holding.tensors + holding.pinned)} of storage."
-        ),
-        fix=f"Store a copy of the slice, with `.{method}()`. Neither `.detach()` nor `.numpy()` copies.",
-        edit=edits.call_on_stored(leak.place.source, method) if leak.place and is_stored_bare else None,
-        lesson="04_appended_gpu_tensors",
+    cures = account.gained.tensors < ledger.large / 2
+    edit = edits.change_stored(
+        account.holding, lambda item: edits.copy_of(item) * item.is_slice, ("source-changed",), cures
     )
+    return Fault(_TEXT, edit)

@@ -1,49 +1,35 @@
 """A kept tensor keeps its autograd graph."""
 
-import ast
+import dataclasses
 
 from labkit.diagnosis import edits
-from labkit.diagnosis.leaks import Leak
-from labkit.diagnosis.wording import leak_finding
-from labkit.model.report import Finding
-from labkit.model.trace import Trace
-from labkit.model.units import format_size, plural
+from labkit.diagnosis.account import Account
+from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.ledger import Ledger
+from labkit.model.source import Item
 
-_NODES_DOMINATE = 2000  # bytes a node
+_TEXT = Text(
+    "{grows}: {name} keeps autograd graphs alive.",
+    "It holds {holding.tensor_count:tensor} ({holding.tensors:size}), and with that {holding.graph:size} of "
+    "graph: {holding.graph_nodes:node} and what they saved.",
+    "Keep the value without its history: `.item()` for a number, `.detach()` for a tensor. "
+    "Detach recurrent state once per step, after `backward()`.",
+    "03_graph_retained_features",
+)
+_EVALUATING = dataclasses.replace(
+    _TEXT,
+    fix="The model is in eval mode, so run the loop under `torch.no_grad()`. Or keep the value without its "
+    "history: `.item()` for a number, `.detach()` for a tensor.",
+)
 
 
-def explain(trace: Trace, leak: Leak) -> Finding | None:
-    if not leak.is_graph:
+def explain(account: Account, ledger: Ledger) -> Fault | None:
+    if not account.is_graph:
         return None
-    holding = leak.holding
-    what = "saved activations"
-    if holding.graph < _NODES_DOMINATE * holding.graph_nodes:
-        what = f"graph: {plural(holding.graph_nodes, 'node')}, which `backward()` does not free"
-    tensors = f"{plural(holding.tensor_count, 'tensor')} ({format_size(holding.tensors)})"
-    hold = "holds" if holding.tensor_count == 1 else "hold"
-    fix = "Keep the value without its history: `.item()` for a number, `.detach()` for a tensor."
-    if leak.evaluating:
-        fix += " The model is in eval mode, so better still, run the loop under `torch.no_grad()`."
-    return leak_finding(
-        trace,
-        leak,
-        "retained-graph",
-        "keeps autograd graphs alive",
-        evidence=f"{tensors} {hold} {format_size(holding.graph)} of {what}.",
-        fix=fix,
-        edit=_edit(leak),
-        lesson="03_graph_retained_features",
-    )
+    cures = account.gained.tensors < ledger.large / 2
+    edit = edits.change_stored(account.holding, _detached, ("backward", "source-changed"), cures)
+    return Fault(_EVALUATING if account.is_evaluating else _TEXT, edit)
 
 
-def _edit(leak: Leak) -> str | None:
-    holding, source = leak.holding, leak.place.source if leak.place else None
-    is_number = holding.tensors <= 8 * holding.tensor_count
-    if isinstance(edits.parse(source), ast.Assign) and holding.length is None and not is_number:
-        # Recurrent state needs its graph within a step, so the cut goes between steps.
-        name = edits.assigned_name(source) or holding.name
-        return f"{name} = {name}.detach()  # once a step, after backward() if there is one"
-    if holding.object_count > 2 * holding.tensor_count + 2:
-        return None  # the tensor is somewhere inside what is stored
-    is_assigned = isinstance(edits.parse(source), ast.Assign)
-    return edits.call_on_stored(source, "item" if is_number and not is_assigned else "detach")
+def _detached(item: Item) -> str:
+    return ".detach()" * item.has_graph + edits.copy_of(item) * item.is_slice

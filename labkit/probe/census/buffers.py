@@ -20,6 +20,15 @@ class View:
     shared: bool = False
 
 
+def _count_own_references() -> int:
+    """A local variable's, and before Python 3.14 one for the call too."""
+    whole = object()
+    return sys.getrefcount(whole)
+
+
+_OWN_REFERENCES = _count_own_references()
+
+
 def tensor_field(tensor: Any, name: str) -> Any:
     """An attribute as torch defines it, or None where torch refuses."""
     try:
@@ -61,10 +70,12 @@ def views_of_array(array: Any) -> list[View]:
         views = views_of_tensor(owner)
         for view in views:
             view.visible = min(visible, view.size)
-            view.sharers = max(view.sharers - 1, 1 if whole is array else sys.getrefcount(whole) - 2)
+            view.sharers = max(
+                view.sharers - 1, 1 if whole is array else sys.getrefcount(whole) - _OWN_REFERENCES
+            )
         return views
     if issubclass(type(owner), mmap.mmap):
         return []  # the system can drop a file's pages
     size = len(owner) if type(owner) is bytes else array_field(whole, "nbytes")
-    sharers = 1 if whole is array else sys.getrefcount(whole) - 2
+    sharers = 1 if whole is array else sys.getrefcount(whole) - _OWN_REFERENCES
     return [View(id(owner if type(owner) is bytes else whole), size, min(visible, size), sharers)]

@@ -1,10 +1,14 @@
 """What is inside an object: the parts that have a name, and a fair sample of the rest."""
 
+import _socket
 import collections
 import contextlib
 import gc
+import io
 import itertools
 import re
+import threading
+from _queue import SimpleQueue
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +29,8 @@ _MOST_NAMED_KEYS = 64
 _MOST_ATTRIBUTES = 500
 _NAME_LIKE = re.compile(r"[\w./@ -]{1,40}")
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+# Where the standard library's queues and pools keep what waits.
+_WAITING = ("queue", "_queue", "_buffer", "_cache", "_pending_work_items", "_work_queue")
 _GOLDEN = 0.6180339887498949
 
 Part = tuple[str, Any]  # a label such as .history or ["psnr"], and the object
@@ -33,13 +39,38 @@ Part = tuple[str, Any]  # a label such as .history or ["psnr"], and the object
 def length_of(thing: Any, kind: Kind) -> int | None:
     if kind.form == "cache":
         return int(type(thing).cache_info(thing).currsize)
+    if kind.collects == "queue":
+        return _waiting_in(thing, kind)
     return int(CONTAINERS[kind.form].__len__(thing)) if kind.form in CONTAINERS else None
 
 
 def capacity_of(thing: Any, kind: Kind) -> int | None:
     if kind.form == "cache":
         return type(thing).cache_info(thing).maxsize  # type: ignore[no-any-return]
+    if kind.collects == "queue":
+        attributes = attributes_of(thing, kind)
+        most = attributes.get("maxsize", attributes.get("_maxsize"))
+        return most if type(most) is int and 0 < most < 2**15 - 1 else None  # a semaphore's most is no bound
     return vars(collections.deque)["maxlen"].__get__(thing) if kind.form == "deque" else None
+
+
+def is_open(thing: Any, kind: Kind) -> bool:
+    if kind.trait == "socket":
+        return _socket.socket.fileno(thing) >= 0
+    return kind.trait == "file" and not vars(io.FileIO)["closed"].__get__(thing)
+
+
+def is_alive(thread: Any, kind: Kind) -> bool:
+    return vars(threading)["_active"].get(attributes_of(thread, kind).get("_ident")) is thread
+
+
+def _waiting_in(queue: Any, kind: Kind) -> int | None:
+    attributes = attributes_of(queue, kind)
+    inner = next((attributes[name] for name in _WAITING if name in attributes), queue)
+    if type(inner) is SimpleQueue:
+        return inner.qsize()
+    base = next((base for base in CONTAINERS.values() if issubclass(type(inner), base)), None)
+    return int(base.__len__(inner)) if base else None
 
 
 def attributes_of(thing: Any, kind: Kind) -> dict[str, Any]:

@@ -14,7 +14,7 @@ _AVERAGE_BLOCK = 64
 
 
 class _HeapFigures(ctypes.Structure):  # struct mallinfo2
-    _fields_ = tuple((name, ctypes.c_size_t) for name in "arena _1 _2 _3 mapped _5 _6 in_use _8 _9".split())  # noqa: SIM905
+    _fields_ = tuple((name, ctypes.c_size_t) for name in "arena _1 _2 _3 mapped _5 _6 in_use free _9".split())  # noqa: SIM905
 
 
 _mallinfo = getattr(ctypes.PyDLL(None), "mallinfo2", None)
@@ -28,12 +28,13 @@ class Gauges:
 
     pid: int
     allocated: int | None
+    heap_gaps: int | None
     devices: tuple[DeviceLevel, ...]
 
     @classmethod
     def read(cls) -> "Gauges":
         devices = tuple(DeviceLevel(d.name, d.allocated, device_limit(d.name)) for d in read_devices())
-        return cls(os.getpid(), _allocated_bytes(), devices)
+        return cls(os.getpid(), *_allocated_and_free(), devices)
 
     def resident_and_mapped(self) -> tuple[int, int | None]:
         try:
@@ -44,18 +45,19 @@ class Gauges:
         except (OSError, KeyError):
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, None  # bytes, on macOS
 
-    def spare_descriptors(self) -> int | None:
+    def open_and_spare_descriptors(self) -> tuple[int | None, int | None]:
         with contextlib.suppress(OSError):
-            return resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(os.listdir(f"/proc/{self.pid}/fd"))
-        return None
+            count = len(os.listdir(f"/proc/{self.pid}/fd"))
+            return count, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - count
+        return None, None
 
 
-def _allocated_bytes() -> int | None:
-    """What is allocated and not yet freed. Unlike resident memory, fragmentation does not raise it."""
+def _allocated_and_free() -> tuple[int | None, int | None]:
+    """What is allocated and not yet freed, and the gaps between it that malloc keeps."""
     heap = _mallinfo() if _mallinfo else None
     if heap is None or heap.in_use < 1_000_000:  # another malloc is in charge
-        return None
-    return int(heap.in_use + heap.mapped + _AVERAGE_BLOCK * sys.getallocatedblocks())
+        return None, None
+    return heap.in_use + heap.mapped + _AVERAGE_BLOCK * sys.getallocatedblocks(), heap.free
 
 
 def release_free_pages() -> None:

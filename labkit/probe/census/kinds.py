@@ -54,11 +54,18 @@ _TRAITS = {
     "torch.Optimizer": "optimizer",
     "multiprocessing.BaseProcess": "process",
     "subprocess.Popen": "process",
+    "threading.Thread": "thread",
+    "_io.FileIO": "file",
+    "_socket.socket": "socket",
+    "builtins.BaseException": "error",
 }
 # Libraries' classes that keep all that they are given, unless they are told otherwise.
 _COLLECTORS: dict[str, Role] = {
     "torchmetrics.Metric": "metric",
     "transformers.EvalLoopContainer": "predictions",
+    "transformers.Cache": "attention-cache",
+    **dict.fromkeys(("queue.Queue", "_queue.SimpleQueue", "asyncio.Queue", "multiprocessing.Queue"), "queue"),
+    **dict.fromkeys(("multiprocessing.Pool", "concurrent.Executor"), "queue"),
 }
 # Extension types that own a buffer and leave it out of their size.
 _BUFFER_SIZES: dict[str, Callable[[Any], int]] = {
@@ -141,6 +148,10 @@ def home_of(cls: type) -> str:
 
 def class_names(cls: type) -> list[str]:
     return [_NAME(base) for base in _MRO(cls)]
+
+
+def class_files(cls: type) -> list[str]:
+    return [file for base in _MRO(cls) if (file := file_of_class(base)).endswith(".py")]
 
 
 def class_attributes(cls: type) -> list[tuple[str, Any]]:

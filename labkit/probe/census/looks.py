@@ -1,5 +1,6 @@
 """Take censuses of this process, each in a throwaway copy of it."""
 
+import dataclasses
 import functools
 import json
 import pickle
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from types import FrameType
 
 from ...model.codec import encode
+from ..clock import OwnClock
 from ..messages import Look
 from ..throwaway import CopyFailed, run_in_copy
 from .gauges import Gauges
@@ -16,31 +18,37 @@ from .taker import CensusTaker, without_subclasses
 
 
 class Looks:
-    def __init__(self, lightest: int = 100_000) -> None:
+    def __init__(self, lightest: int = 100_000, clock: OwnClock | None = None) -> None:
         """Holders of less than `lightest` bytes are not listed."""
         self._taker = pickle.dumps(CensusTaker(lightest))  # what one copy leaves for the next
         self._has_failed = False
+        self._clock = clock or OwnClock()
 
     def take(
         self, ended: Sequence[FrameType] = (), is_last: bool = False, more: Sequence[Group] = ()
     ) -> Look:
         started, cpu_before = time.monotonic(), time.thread_time()
         try:
-            answer = run_in_copy(functools.partial(self._in_copy, Gauges.read(), ended, is_last, more))
+            with self._clock.paused():
+                answer = run_in_copy(functools.partial(self._in_copy, Gauges.read(), ended, is_last, more))
         except CopyFailed:
             self._has_failed = True
             raise
         self._has_failed = False
-        self._taker, census, has_grown, cpu_seconds = pickle.loads(answer)
+        self._taker, census, has_grown, cpu_seconds, waited = pickle.loads(answer)
+        self._clock.waited_in_pauses += waited
         pause = round(time.monotonic() - started, 4)
         return Look(census, has_grown, pause, cpu_seconds + time.thread_time() - cpu_before)
 
     def _in_copy(
         self, gauges: Gauges, ended: Sequence[FrameType], is_last: bool, more: Sequence[Group]
     ) -> bytes:
+        own_seconds, waited_before = self._clock.seconds(), self._clock.waited_for_a_core()
         taker: CensusTaker = pickle.loads(self._taker)
         if self._has_failed:
             taker.put_off_searching()
         with without_subclasses():
             census, has_grown = taker.take(gauges, ended, is_last, more)
-        return pickle.dumps((pickle.dumps(taker), json.dumps(encode(census)), has_grown, time.process_time()))
+        text = json.dumps(encode(dataclasses.replace(census, own_seconds=own_seconds)))
+        waited = self._clock.waited_for_a_core() - waited_before
+        return pickle.dumps((pickle.dumps(taker), text, has_grown, time.process_time(), waited))

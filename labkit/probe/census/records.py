@@ -2,9 +2,9 @@
 
 from types import FunctionType, MethodType
 
-from ...model.frame import Frame
 from ...model.holdings import FIGURES, Holding, Uses
 from .contents import attributes_of, capacity_of, length_of
+from .lines import Found
 from .tally import Tally
 from .tree import Node
 
@@ -21,11 +21,11 @@ def listed(nodes: list[Node], growing: list[Node]) -> list[Node]:
         (node for node in nodes if node.role == "hooks"), key=lambda node: -dict.__len__(node.thing)
     )
     weightiest = sorted(nodes, key=lambda node: -node.tally.total)
-    parents = sorted((node for node in nodes if node.tally.processes), key=lambda node: -node.tally.processes)
+    parents = sorted((node for node in nodes if node.tally.resources), key=lambda node: -node.tally.resources)
     return _with_ancestors([*weightiest[:_MOST_LISTED], *growing[:20], *hooks[:10], *parents[:10]])
 
 
-def holding_of(node: Node, place: Frame | None = None, was_seen: bool = False) -> Holding:
+def holding_of(node: Node, found: Found) -> Holding:
     return Holding(
         key=node.key,
         name=node.name,
@@ -38,22 +38,35 @@ def holding_of(node: Node, place: Frame | None = None, was_seen: bool = False) -
         in_forward=node.scope.in_forward,
         in_library=node.scope.in_library,
         estimated=bool(node.tally.estimated),
-        place=place,
-        place_was_seen=was_seen,
+        place=found.place,
+        place_was_seen=found.is_certain,
+        origin=found.origin,
+        store=found.store,
+        members=node.members,
         hook=_newest_hook(node) if node.role == "hooks" else "",
         **{name: round(getattr(node.tally, name)) for name in FIGURES},
     )
 
 
-def uses_of(nodes: list[Node]) -> Uses:
+def uses_of(nodes: list[Node], on_devices: bool = False) -> Uses:
+    def share(tally: Tally) -> float:
+        return tally.on_device / (tally.total - tally.objects or 1) if on_devices else 1
+
     whole = Tally()
     for node in nodes:
         if node.parent is None:
-            whole.add(node.tally)
+            whole.add(node.tally, share(node.tally))
     tallies = [node.tally for node in nodes if node.role == "optimizer" and not _is_in_optimizer(node.parent)]
-    optimizer = sum(tally.tensors - tally.parameters - tally.gradients for tally in tallies)
+    optimizer = sum(share(tally) * (tally.tensors - tally.parameters - tally.gradients) for tally in tallies)
     other = whole.tensors + whole.pinned - whole.parameters - whole.gradients - optimizer
-    figures = (whole.parameters, whole.gradients, optimizer, whole.graph, other, whole.objects)
+    figures = (
+        whole.parameters,
+        whole.gradients,
+        optimizer,
+        whole.graph,
+        other,
+        0 if on_devices else whole.objects,
+    )
     return Uses(*(max(round(figure), 0) for figure in figures))
 
 
@@ -84,7 +97,7 @@ def _with_ancestors(nodes: list[Node]) -> list[Node]:
 
 def _is_notable(node: Node, lightest: int) -> bool:
     tally = node.tally
-    if node.role == "hooks" or tally.processes or tally.handles >= 8:
+    if node.role == "hooks" or tally.processes or tally.threads or tally.resources >= 8:
         return True
     # A model's layers would crowd out everything else.
     is_layer = node.parent is not None and node.parent.kind.trait == "module"

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
+from ...model.holdings import Role
 from ..source import ipython_shell, is_labkit_file, is_user_file
 from .frames import locals_of, outermost_first
-from .kinds import class_attributes, module_namespace
+from .kinds import class_attributes, file_of_module, module_namespace
 from .modules import Modules
 
 _WORKER_VARIABLES = ("dataset", "collate_fn", "fetcher")
@@ -16,6 +17,17 @@ _WORKER_VARIABLES = ("dataset", "collate_fn", "fetcher")
 _CARRIERS = ("/IPython/", "/ipykernel/", "/asyncio/", "/tornado/", "/_pytest/", "/pluggy/", "<frozen")
 
 LibraryName = tuple[str, ...]  # a module, its variable, and perhaps that class's attribute
+_ROLES: dict[LibraryName, Role] = {("matplotlib._pylab_helpers", "Gcf", "figs"): "figures"}
+# Where libraries keep what the job has made and forgotten.
+REGISTRIES: tuple[LibraryName, ...] = (
+    *(
+        ("torch.nn.modules.module", f"_global_{name}_hooks")
+        for name in ("forward", "forward_pre", "backward")
+    ),
+    ("multiprocessing.process", "_children"),
+    ("subprocess", "_active"),
+    *_ROLES,
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,7 @@ class Scope:
     in_forward: bool = False
     in_library: bool = False
     caller: tuple[str, int, str] | None = None  # for a library's function, the user's line that led to it
+    role: Role = ""
 
     @property
     def function(self) -> str:
@@ -57,7 +70,10 @@ def root_groups(stacks: list[list[FrameType]], modules: Modules) -> list[Group]:
 
 def library_group(name: LibraryName) -> Group:
     module, *path = name
-    scope = Scope(".".join(name[:-1]), ".".join(name[:-1]) + ".", module=module, in_library=True)
+    owner_name, role = ".".join(name[:-1]), _ROLES.get(name, "")
+    scope = Scope(
+        owner_name, f"{owner_name}.", None, module, file_of_module(module), in_library=True, role=role
+    )
     space = module_namespace(sys.modules.get(module))
     if len(path) == 2:
         owner = space.get(path[0])

@@ -40,12 +40,21 @@ class Sources:
 
     def __init__(self) -> None:
         self._statements: dict[str, list[Statement]] = {}
+        self._trees: dict[str, ast.Module | None] = {}
+
+    def tree_of(self, file: str) -> ast.Module | None:
+        if file not in self._trees:
+            self._trees[file] = _parse("".join(linecache.getlines(file)))
+        return self._trees[file]
 
     def of(self, file: str) -> list[Statement]:
         if file not in self._statements:
-            tree = _parse("".join(linecache.getlines(file)))
+            tree = self.tree_of(file)
             self._statements[file] = list(_inside(Statement(tree, file), tree)) if tree else []
         return self._statements[file]
+
+    def frame_of(self, statement: Statement) -> Frame:
+        return self.statement_at(statement.file, statement.line, statement.function_name)
 
     def statement_at(self, file: str, line: int, function: str = "") -> Frame:
         """The statement that covers a line, as one line of text."""
@@ -58,7 +67,7 @@ class Sources:
         return describe_line(file, line, function)
 
 
-def _parse(text: str) -> ast.AST | None:
+def _parse(text: str) -> ast.Module | None:
     warnings.simplefilter("ignore")  # only in the throwaway copy
     for source in (text, re.sub(r"(?m)^(\s*)[%!].*$", r"\1pass", text)):  # a cell's magics are not Python
         try:
@@ -88,7 +97,7 @@ def _with_lambdas(statement: Statement) -> Iterator[Statement]:
 def _inside(around: Statement, parent: ast.AST) -> Iterator[Statement]:
     for node in ast.iter_child_nodes(parent):
         here = dataclasses.replace(around, node=node, line=getattr(node, "lineno", around.line))
-        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return):
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return | ast.Raise):
             yield from _with_lambdas(here)
         elif isinstance(node, Function):
             yield from _inside(dataclasses.replace(here, function=node, loop=None), node)

@@ -3,14 +3,14 @@
 import ast
 import collections
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ...model.frame import Frame
 from .statements import Sources, Statement
 
-_ADDING_METHODS = frozenset(
+ADDING_METHODS = frozenset(
     "append appendleft extend extendleft add insert update setdefault put put_nowait write".split()  # noqa: SIM905
+    + "submit apply_async map_async starmap_async imap imap_unordered".split()  # noqa: SIM905
 )
 _ADDING_FUNCTIONS = ("heappush", "insort")
 _LOOKUPS = ("get", "setdefault", "items", "values")  # they give what is inside their receiver
@@ -32,49 +32,54 @@ class Wanted:
     is_growing: bool = True
 
 
+@dataclass(frozen=True)
+class Match:
+    statement: Statement
+    score: float
+    is_alone: bool  # no other statement is as likely
+
+    @property
+    def stores(self) -> bool:
+        """As opposed to acting on something that has the holder inside."""
+        return self.score >= _REPLACES
+
+
 class StoreFinder:
     def __init__(self, sources: Sources, files: Iterable[str], running: Collection[tuple[str, int]]) -> None:
         """`running` are the lines that are on a stack now. The first of `files` wins a tie."""
-        self._sources, self._running = sources, running
-        self._statements = [statement for file in dict.fromkeys(files) for statement in sources.of(file)]
-        self._origins = _origins(self._statements)
+        self._running = running
+        self.statements = [statement for file in dict.fromkeys(files) for statement in sources.of(file)]
+        self._origins = _origins(self.statements)
 
-    def find(self, wanted: Wanted) -> tuple[Frame | None, bool]:
-        """The likeliest statement, and whether no other is as likely."""
+    def find(self, wanted: Wanted) -> Match | None:
         path = tuple(label.lstrip(".").replace('"', "'") for label in wanted.labels)
         scores: dict[Statement, float] = collections.defaultdict(float)
-        for statement in self._statements:
+        for statement in self.statements:
             for receiver, strength in _effects(statement, wanted.is_growing):
                 # Giving a variable a new value does not change what it was an alias of.
                 rebinds = isinstance(statement.node, ast.Assign) and receiver in map(
-                    _path, _targets(statement.node)
+                    path_of, targets_of(statement.node)
                 )
                 for named in self._meanings(receiver, statement, 0 if rebinds and len(receiver) == 1 else 3):
                     if fit := _fit(named, strength, path, statement, wanted):
                         scores[statement] = max(scores[statement], fit)
         return self._best(scores, wanted.is_growing)
 
-    def find_call_into(self, names: Collection[str]) -> Frame | None:
-        """The likeliest call into a library, which the job knows by one of `names`."""
-        scores = {
-            statement: float(_USES)
-            for statement in self._statements
-            for call in statement.calls
-            if _path(call.func)[:1] and _path(call.func)[0] in names
-        }
-        return self._best(scores, is_growing=True)[0]
+    def find_call(self, fit: Callable[[ast.Call], float]) -> Match | None:
+        """The likeliest repeated call, of those that `fit` gives a score of up to 3."""
+        scores = {statement: max(map(fit, statement.calls), default=0) for statement in self.statements}
+        return self._best({statement: score for statement, score in scores.items() if score}, is_growing=True)
 
-    def _best(self, scores: dict[Statement, float], is_growing: bool) -> tuple[Frame | None, bool]:
+    def _best(self, scores: dict[Statement, float], is_growing: bool) -> Match | None:
         repeated = self._repeated_functions() if is_growing else set()
         totals = {
             statement: score + is_growing * self._activity(statement, repeated)
             for statement, score in scores.items()
         }
         if not totals:
-            return None, False
+            return None
         best, *others = sorted(totals, key=lambda statement: -totals[statement])
-        is_certain = scores[best] >= _REPLACES and (not others or totals[others[0]] < totals[best])
-        return self._sources.statement_at(best.file, best.line, best.function_name), is_certain
+        return Match(best, scores[best], not others or totals[others[0]] < totals[best])
 
     def _activity(self, statement: Statement, repeated: set[str]) -> float:
         """What grows is stored into again and again, and most likely by the loop that runs now."""
@@ -89,10 +94,10 @@ class StoreFinder:
     def _repeated_functions(self) -> set[str]:
         """Those that a running loop calls, directly or through others."""
         calls: dict[str | None, set[str]] = collections.defaultdict(set)
-        for statement in self._statements:
+        for statement in self.statements:
             caller = None if self._is_running(statement.loop, statement.file) else statement.function_name
             for call in statement.calls:
-                calls[caller].update(_path(call.func)[-1:])
+                calls[caller].update(path_of(call.func)[-1:])
         found = list(calls.pop(None, ()))
         for name in found:
             found += calls.pop(name, ())
@@ -120,15 +125,15 @@ def _origins(statements: Sequence[Statement]) -> dict[tuple[str, str], list[tupl
                 names,
             )
     for statement in statements:
-        if isinstance(statement.node, ast.Assign) and (origin := _path(statement.node.value)):
-            for target in _targets(statement.node):
+        if isinstance(statement.node, ast.Assign) and (origin := path_of(statement.node.value)):
+            for target in targets_of(statement.node):
                 if isinstance(target, ast.Name):
                     origins[statement.function_name, target.id].append((origin, statement))
         for call in statement.calls:
-            if callee := parameters.get("".join(_path(call.func)[-1:])):
+            if callee := parameters.get("".join(path_of(call.func)[-1:])):
                 given = [*zip(callee[1], call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]
                 for name, argument in given:
-                    if name and (origin := _path(argument)):
+                    if name and (origin := path_of(argument)):
                         origins[callee[0], name].append((origin, statement))
     return origins
 
@@ -137,23 +142,23 @@ def _effects(statement: Statement, is_growing: bool) -> Iterator[tuple[Path, int
     """What a statement may store into, and how strongly."""
     node = statement.node
     for call in statement.calls:
-        name = call.func.attr if isinstance(call.func, ast.Attribute) else "".join(_path(call.func))
+        name = call.func.attr if isinstance(call.func, ast.Attribute) else "".join(path_of(call.func))
         if isinstance(call.func, ast.Attribute):
-            receiver = _path(call.func.value)
+            receiver = path_of(call.func.value)
             if hook := re.fullmatch(r"register_(?:full_|module_)*(\w*?)_?hook", name):
                 yield (*receiver, f"_{hook[1] or 'backward'}_hooks"), _ADDS
             is_in_place = name.endswith("_") and not name.endswith("__")
-            yield receiver, _ADDS if name in _ADDING_METHODS else _FEEDS if is_in_place else _USES
-        yield _path(call.func), _FEEDS  # as a metric is fed
+            yield receiver, _ADDS if name in ADDING_METHODS else _FEEDS if is_in_place else _USES
+        yield path_of(call.func), _FEEDS  # as a metric is fed
         for argument in call.args:
             yield (
-                _path(argument),
+                path_of(argument),
                 _ADDS if name in _ADDING_FUNCTIONS else _FEEDS if name == "next" else _RESETS,
             )
     if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) and node.value is not None:
         is_empty = isinstance(node.value, ast.Constant) or ast.unparse(node.value) in ("[]", "{}", "()")
-        for target in filter(None, map(_path, _targets(node))):
-            builds_on_itself = any(_path(part) == target for part in ast.walk(node.value))
+        for target in filter(None, map(path_of, targets_of(node))):
+            builds_on_itself = any(path_of(part) == target for part in ast.walk(node.value))
             is_cut = is_growing and "detach" in ast.unparse(node.value) and builds_on_itself
             if isinstance(node, ast.AugAssign) or (builds_on_itself and not is_cut):
                 yield target, _ADDS
@@ -197,20 +202,20 @@ def _split(path: Path) -> tuple[str | None, Path, Path]:
     return None, (), ()
 
 
-def _path(node: ast.AST) -> Path:
+def path_of(node: ast.AST) -> Path:
     """Empty unless `node` names something that exists already."""
     if isinstance(node, ast.Name):
         return (node.id,)
     if isinstance(node, ast.Attribute):
-        return (*(_path(node.value) or ("?",)), node.attr)
-    if isinstance(node, ast.Subscript) and (inside := _path(node.value)):
+        return (*(path_of(node.value) or ("?",)), node.attr)
+    if isinstance(node, ast.Subscript) and (inside := path_of(node.value)):
         return (*inside, f"[{node.slice.value!r}]" if isinstance(node.slice, ast.Constant) else _ANY_KEY)
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _LOOKUPS:
-        return _path(ast.Subscript(node.func.value, node.args[0]) if node.args else node.func.value)
+        return path_of(ast.Subscript(node.func.value, node.args[0]) if node.args else node.func.value)
     return ()
 
 
-def _targets(node: ast.Assign | ast.AugAssign | ast.AnnAssign) -> list[ast.AST]:
+def targets_of(node: ast.Assign | ast.AugAssign | ast.AnnAssign) -> list[ast.AST]:
     pending: list[ast.AST] = [*node.targets] if isinstance(node, ast.Assign) else [node.target]
     for target in pending:
         pending += getattr(target, "elts", ())

@@ -18,16 +18,18 @@ from ..counters import STEP_COUNTERS, page
 from ..devices import loaded_torch
 from . import records
 from .dict_keys import DictKeys
-from .garbage import Cycle, commonest_cycle, survey_youngest
+from .families import families
+from .garbage import commonest_cycle, survey_youngest
 from .gauges import Gauges
 from .graphs import GraphScale
 from .job_code import JobCode
 from .kinds import Kinds
 from .libraries import heavy_library_names
+from .lines import Found, line_of_cache, line_of_cycle, line_that_opens
 from .modules import Modules
 from .places import Places
-from .roots import Group, LibraryName, Scope, job_stacks, library_group, root_groups
-from .stores import Wanted
+from .roots import REGISTRIES, Group, LibraryName, Scope, job_stacks, library_group, root_groups
+from .thread_groups import thread_groups
 from .tree import Node, Tree
 from .weigher import Weigher
 
@@ -36,9 +38,7 @@ _WEIGHING_SECONDS = 0.6
 _GRAPH_SECONDS = 0.3
 _SEARCH_SECONDS = 0.9
 _WORTH_A_SEARCH = 16_000_000
-_GLOBAL_HOOKS = tuple(
-    ("torch.nn.modules.module", f"_global_{name}_hooks") for name in ("forward", "forward_pre", "backward")
-)
+_MANY_DESCRIPTORS = 40
 
 
 class CensusTaker:
@@ -48,12 +48,13 @@ class CensusTaker:
         self._graphs = GraphScale()
         self._modules = Modules()
         self._keys = DictKeys()
-        self._library_names: list[LibraryName] = list(_GLOBAL_HOOKS)
+        self._library_names: list[LibraryName] = list(REGISTRIES)
         self._surveys_left = 0
-        self._cycle: tuple[str, Frame | None] | None = None
+        self._cycle: tuple[str, Found] | None = None
         self._unexplained: list[float] = []  # its successive highs
         self._worth_a_search = _WORTH_A_SEARCH
         self._module_count = 0
+        self._descriptors_at_search = 0
 
     def take(
         self, gauges: Gauges, ended: Sequence[FrameType], is_last: bool, more: Sequence[Group]
@@ -69,22 +70,28 @@ class CensusTaker:
         tree, weigher = weigh_tree(groups, kinds, self._graphs, self._modules)
         if self._surveys_left:
             self._survey(tree, weigher, kinds, code)
-        nodes = records.notable(tree.nodes, self._lightest)
+        tree.nodes += thread_groups(weigher, kinds)
+        nodes = records.notable(families(tree.nodes), self._lightest)
         growing = self._places.review(nodes, tree, code)
         roots = [node.tally for node in tree.nodes if node.parent is None]
         held = sum(tally.total for tally in roots)
         is_unexplained = self._note_unexplained(allocated + device - held + sum(t.shared for t in roots))
         if is_unexplained and not is_last and self._is_search_due():
             self._search_libraries(tree, kinds)
+        descriptors, spare_descriptors = gauges.open_and_spare_descriptors()
         census = Census(
             holdings=tuple(self._record(node, code) for node in records.listed(nodes, growing)),
             uses=records.uses_of(tree.nodes),
+            uses_on_devices=records.uses_of(tree.nodes, on_devices=True),
             held=round(held),
             resident=resident,
             mapped=mapped,
             allocated=allocated,
             devices=gauges.devices,
-            spare_descriptors=gauges.spare_descriptors(),
+            heap_gaps=gauges.heap_gaps,
+            descriptors=descriptors,
+            spare_descriptors=spare_descriptors,
+            opener=self._find_opener(descriptors or 0, code),
             evaluating=records.is_evaluating(tree.nodes),
             counts=tuple(page.values[:STEP_COUNTERS]),
         )
@@ -96,13 +103,20 @@ class CensusTaker:
         self._surveys_left = 0
 
     def _record(self, node: Node, code: JobCode) -> Holding:
-        is_cycle = node.role == "garbage" and self._cycle
-        place = (self._cycle[1], False) if is_cycle and self._cycle else self._places.of(node.key)
-        holding = records.holding_of(node, *place)
+        found = self._cycle[1] if node.role == "garbage" and self._cycle else self._places.of(node.key)
+        if node.role == "cache" and found.store:  # its hits go on changing
+            found = line_of_cache(node, code) or found
+        holding = records.holding_of(node, found)
         key, name, parent = (
             self._keys.hide(text or "", code) for text in (node.key, node.name, holding.parent)
         )
         return dataclasses.replace(holding, key=key, name=name, parent=parent or None)
+
+    def _find_opener(self, descriptors: int, code: JobCode) -> Frame | None:
+        if descriptors < 2 * self._descriptors_at_search + _MANY_DESCRIPTORS:
+            return None
+        self._descriptors_at_search = descriptors
+        return line_that_opens(code)
 
     def _note_unexplained(self, amount: float) -> bool:
         """Whether the memory that no holder accounts for has set a new high."""
@@ -134,9 +148,9 @@ class CensusTaker:
         extra.seen = tree.seen
         extra.name([(Scope("loops"), [(_name_iterator(it, kinds), it) for it in found.iterators[-50:]])])
         if cycle := commonest_cycle(found.garbage, kinds):
-            name = cycle.start + "".join(cycle.labels)
+            name = cycle.start + "".join(cycle.labels[:3]) + ("…" if cycle.labels[3:] else "")
             if not self._cycle or self._cycle[0] != name:
-                self._cycle = name, _place_of_cycle(cycle, code)
+                self._cycle = name, line_of_cycle(cycle, code)
             garbage = tuple(found.garbage)
             extra.nodes.append(
                 Node(garbage, kinds.of(garbage), Scope("garbage", name), ("",), role="garbage")
@@ -174,15 +188,3 @@ def weigh_tree(
 def _name_iterator(iterator: Any, kinds: Kinds) -> str:
     kind = kinds.of(iterator)
     return f"{iterator.gi_code.co_name}()" if kind.form == "generator" else f"itertools.{kind.name}()"
-
-
-def _place_of_cycle(cycle: Cycle, code: JobCode) -> Frame | None:
-    for label in reversed([label for label in cycle.labels if label.startswith(".") and "__" not in label]):
-        wanted = (
-            Wanted([label], cycle.start, is_growing=False)
-            if cycle.line
-            else Wanted(["?", label], is_growing=False)
-        )
-        if place := code.finder([cycle.file]).find(wanted)[0]:
-            return place
-    return code.sources.statement_at(cycle.file, cycle.line, cycle.start) if cycle.line else None

@@ -17,6 +17,8 @@ class Tally:
     graph_nodes: float = 0
     handles: float = 0
     processes: float = 0
+    files: float = 0
+    threads: float = 0
     parameters: float = 0
     gradients: float = 0
     estimated: float = 0
@@ -24,6 +26,11 @@ class Tally:
     @property
     def total(self) -> float:
         return self.tensors + self.pinned + self.graph + self.objects
+
+    @property
+    def resources(self) -> float:
+        """What can run out however little it weighs."""
+        return self.handles + self.processes + self.files + self.threads
 
     def add(self, other: "Tally", times: float = 1) -> None:
         for name in _FIELDS:

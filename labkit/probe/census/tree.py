@@ -1,6 +1,7 @@
 """Give names to a process's objects, breadth first, and weigh each."""
 
 import collections
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,8 @@ _MOST_NAMES = 12_000
 _MOST_LIBRARY_DEPTH = 4
 _MOST_DEPTH = 14
 _HEAVY_ATOM = 100_000
+# Their objects are values to the user, who has never heard of frame._mgr.
+_OPAQUE = frozenset(("pandas", "numpy", "scipy", "pyarrow", "PIL", "matplotlib", *sys.stdlib_module_names))
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +34,8 @@ class Node:
     library_depth: int = 0
     tally: Tally = field(default_factory=Tally)
     role: Role = ""
+    members: int = 1
+    family_key: str = ""
 
     @property
     def name(self) -> str:
@@ -38,7 +43,7 @@ class Node:
 
     @property
     def key(self) -> str:
-        return f"{self.scope.key}:{''.join(self.path)}"
+        return self.family_key or f"{self.scope.key}:{''.join(self.path)}"
 
 
 class Tree:
@@ -91,12 +96,13 @@ class Tree:
                 node.parent.tally.add(node.tally)
 
     def _expand(self, node: Node) -> list[Node]:
-        is_whole = node.role == "hooks" or node.kind.collects  # the user knows the metric, not its fields
+        # The user knows the metric, not its fields.
+        is_whole = node.role in ("hooks", "threads", "figures") or node.kind.collects
         if node.library_depth >= _MOST_LIBRARY_DEPTH or len(node.path) >= _MOST_DEPTH or is_whole:
             return []
         parts = _parts_of(node.thing, node.kind)
-        if node.kind.form == "instance" and not (node.kind.is_user or node.kind.trait):
-            parts = [part for part in parts if not part[0].startswith("._")]  # nobody knows frame._mgr
+        if node.kind.form == "instance" and node.kind.home.partition(".")[0] in _OPAQUE:
+            parts = [part for part in parts if not part[0].startswith("._")]
         children = (self._add(part, node.scope, (*node.path, label), node) for label, part in parts)
         return [child for child in children if child]
 
@@ -110,7 +116,8 @@ class Tree:
         depth = parent.library_depth if parent else 0
         is_familiar = kind.is_user or kind.trait in ("module", "dataset", "loader")
         depth = 0 if is_familiar else depth + (kind.form in ("instance", "function", "method", "generator"))
-        self.nodes.append(Node(thing, kind, scope, path, parent, depth, role=_role_of(kind, path[-1])))
+        role = scope.role or _role_of(kind, path[-1])
+        self.nodes.append(Node(thing, kind, scope, path, parent, depth, role=role))
         return self.nodes[-1]
 
 
@@ -121,6 +128,7 @@ def _parts_of(thing: Any, kind: Kind) -> list[tuple[str, Any]]:
     return parts
 
 
+_PLAIN = ("", "error")
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
@@ -134,7 +142,7 @@ def _deserves_name(thing: Any, kind: Kind, parent: Node | None) -> bool:
     if kind.form == "boundary" or (length_of(thing, kind) == 0 and not kind.is_user):
         return False
     # The links of a chain would each take the name that the one before had a step ago.
-    is_link = parent is not None and parent.kind is kind and kind.form == "instance" and not kind.trait
+    is_link = parent is not None and parent.kind is kind and kind.form == "instance" and kind.trait in _PLAIN
     return not is_link
 
 

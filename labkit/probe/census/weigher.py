@@ -8,7 +8,7 @@ from typing import Any
 
 from . import buffers
 from .buffers import View, array_field, tensor_field
-from .contents import CONTAINERS, referents, sample_of, spread_indexes
+from .contents import CONTAINERS, is_alive, is_open, referents, sample_of, spread_indexes
 from .kinds import Kind, Kinds
 from .tally import Tally
 
@@ -91,8 +91,10 @@ class Weigher:
         self._tally.objects += scale * (kind.size_of(thing) + _OBJECT_HEADER)
         if form == "tensor":
             return self._visit_tensor(thing, kind, scale)
-        if kind.trait == "process":
-            self._tally.processes += scale
+        if kind.trait:
+            self._tally.processes += scale * (kind.trait == "process")
+            self._tally.threads += scale * (kind.trait == "thread" and is_alive(thing, kind))
+            self._tally.files += scale * is_open(thing, kind)
         if form in CONTAINERS:
             if (length := CONTAINERS[form].__len__(thing)) > _WALKED_WHOLE:
                 self._sample(length, lambda count: sample_of(thing, form, count), scale, effort, nesting)

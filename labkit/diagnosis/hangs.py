@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from labkit.diagnosis.wording import located
+from labkit.diagnosis.messages import located
 from labkit.model.report import Finding
 from labkit.model.trace import WAITS, Activity, Hang, StuckProcess
 from labkit.model.units import format_duration, name_ranks

@@ -1,0 +1,101 @@
+"""One owner's growth, in one resource of one process."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.trend import Trend
+from labkit.model.holdings import FIGURES, Census, DeviceLevel, Holding
+
+Owner = Literal["holder", "garbage", "copied", "unattributed", "slack"]
+Resource = Literal["memory", "descriptors", "threads", "processes", "hooks"]
+Track = Sequence[Holding | None]  # one holder in each census of its process
+
+NOBODY = Holding("", "")
+
+
+@dataclass(frozen=True)
+class Account:
+    owner: Owner
+    resource: Resource  # what `trend` counts
+    trend: Trend
+    growth: float  # in bytes
+    pid: int
+    rank: int | None = None
+    is_worker: bool = False
+    holding: Holding = NOBODY  # at its peak, with its line
+    gained: Holding = NOBODY  # its figures are what was added during the trend
+
+    @property
+    def censuses(self) -> list[Census]:
+        """Those during the trend."""
+        during = self.trend.moments[self.trend.first : self.trend.peak + 1]
+        return [moment for moment in during if isinstance(moment, Census)]
+
+    @property
+    def device(self) -> DeviceLevel | None:
+        """The one that it fills, if it is mostly on one."""
+        is_on_device = self.gained.on_device > self.growth / 2
+        return self.censuses[-1].fastest_filling(self.censuses[0]) if is_on_device else None
+
+    @property
+    def per_step(self) -> float:
+        """In bytes. The collector empties garbage now and then, so more comes in than is ever there."""
+        return (self.trend.amount if self.owner == "garbage" else self.growth) / self.trend.steps
+
+    @property
+    def ceiling(self) -> float | None:
+        """The most that it can come to."""
+        holding = self.holding
+        if self.owner == "copied":
+            return max(holding.objects, self.growth) if holding.name else None
+        return (
+            holding.total * holding.capacity / holding.length if holding.capacity and holding.length else None
+        )
+
+    @property
+    def is_graph(self) -> bool:
+        return self.gained.graph >= policy.GRAPH_SHARE * self.gained.total > 0
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.gained.pinned >= policy.MOST * self.gained.total > 0
+
+    @property
+    def is_one_buffer(self) -> bool:
+        """It has no more tensors than before, only larger ones."""
+        return self.gained.tensor_count == 0 and self.gained.tensors > policy.MOST * self.gained.total
+
+    @property
+    def is_evaluating(self) -> bool:
+        return all(census.evaluating for census in self.censuses)
+
+
+def tracks_of(censuses: Sequence[Census]) -> dict[str, Track]:
+    """Children come before their parents."""
+    tracks: dict[str, list[Holding | None]] = {}
+    for index, census in enumerate(censuses):
+        for holding in census.holdings:
+            tracks.setdefault(holding.key, [None] * len(censuses))[index] = holding
+    return dict(reversed(tracks.items()))
+
+
+def with_best_line(holding: Holding, track: Track) -> Holding:
+    placed = [one for one in reversed(track) if one and one.place]
+    best = max(placed, key=lambda one: one.place_was_seen, default=holding)
+    line: dict[str, Any] = {
+        name: getattr(best, name) for name in ("place", "place_was_seen", "origin", "store")
+    }
+    return dataclasses.replace(holding, **line)
+
+
+def less(holding: Holding, parts: Track) -> Holding:
+    if not any(parts):
+        return holding
+    figures: dict[str, Any] = {
+        name: max(getattr(holding, name) - sum(getattr(part, name) for part in parts if part), 0)
+        for name in FIGURES
+    }
+    return dataclasses.replace(holding, **figures)

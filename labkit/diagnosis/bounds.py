@@ -1,0 +1,57 @@
+"""Decide whether an account's growth is a fault, or why it is bounded."""
+
+from typing import Literal
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.account import Account
+from labkit.diagnosis.edits import builds_on_itself
+from labkit.diagnosis.ledger import Ledger
+
+Bound = Literal["capacity", "levelled", "released", "with-call", "replaced", "optimizer", "trickle", "slack"]
+
+
+def bound_of(account: Account, ledger: Ledger) -> Bound | None:
+    trace, trend, holding = ledger.trace, account.trend, account.holding
+    is_wasteful = account.growth >= policy.WASTE * ledger.large
+    has_stopped: Bound | None = (
+        None if trend.is_leak else "levelled" if trend.fate == "levelled" else "released"
+    )
+    if account.owner == "slack":
+        return "slack"
+    if account.owner in ("copied", "garbage"):  # both have a ceiling, and neither is ever needed
+        return None
+    if holding.role == "optimizer":
+        return "optimizer"
+    if account.ceiling is not None:
+        room = account.device.limit if account.device else trace.room and trace.room.reachable
+        is_too_high = trace.ran_out or account.ceiling > (room or account.ceiling)
+        return None if trend.is_leak and is_too_high else "capacity"
+    if holding.role == "attention-cache" and not (account.is_graph or trace.ran_out):
+        return "with-call"
+    if account.is_one_buffer and trend.rises < policy.REBUILDS:
+        return has_stopped or (
+            None if holding.place and builds_on_itself(holding.place.source) else "replaced"
+        )
+    if is_wasteful and _is_needless(account):
+        return None
+    is_library_result = holding.in_library and holding.function and not (holding.role or trend.backward_calls)
+    if is_library_result and trend.fate == "ended-with-job" and trace.outcome == "finished":
+        return "with-call"
+    is_counted = account.resource != "memory" or account.gained.handles or holding.role == "hooks"
+    if account.owner == "holder" and not is_counted and trend.counter is not None:
+        return has_stopped or ("trickle" if account.per_step < policy.TRICKLE_BYTES else None)
+    return has_stopped
+
+
+def _is_needless(account: Account) -> bool:
+    """It is a fault even if it is freed in the end, since the peak is what must fit."""
+    trend, role = account.trend, account.holding.role
+    if role == "queue":  # unless the producer went on, and was held back
+        return trend.fate != "levelled" or trend.counter is None
+    # A graph that waits for backward() is needed. Seen now and then, a window of them can look like one rise.
+    calls = trend.backward_calls
+    outlives_backward = (
+        calls >= trend.rises >= policy.STEADY_RISES and (account.gained.length or 0) <= 8 * calls
+    )
+    is_idle_graph = account.is_graph and (account.is_evaluating or outlives_backward)
+    return role == "predictions" or account.is_pinned or is_idle_graph

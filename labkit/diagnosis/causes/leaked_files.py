@@ -1,0 +1,33 @@
+"""Open files or sockets pile up."""
+
+import dataclasses
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.account import Account
+from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.ledger import Ledger
+
+_NAMED = Text(
+    "Open files pile up: {name} keeps them open.",
+    'It holds {holding.files:open file}. That ends in "Too many open files".',
+    "Close each file after use, with a `with` block, or keep its path and open it when it is needed. "
+    "`PIL.Image.open` keeps its file open until the pixels are read.",
+)
+_UNNAMED = dataclasses.replace(
+    _NAMED,
+    title="Open files pile up, and no variable holds them.",
+    evidence='The process has {holding.files:more open file}. That ends in "Too many open files".',
+    fix="Close what this line opens. A descriptor from `os.open` or `tempfile.mkstemp` needs `os.close`.",
+    doubt="The line is the likeliest one to open files; another may do it.",
+)
+
+
+def explain(account: Account, ledger: Ledger) -> Fault | None:
+    if account.gained.files < max(policy.MANY, account.gained.handles):
+        return None
+    others = ledger.leaks_beside(account)
+    if any(one.resource == "processes" for one in others):  # each has its pipes
+        return None
+    if account.owner == "holder":
+        return Fault(_NAMED)
+    return None if any(one.gained.files + one.gained.handles for one in others) else Fault(_UNNAMED)

@@ -1,0 +1,16 @@
+"""Work is produced faster than it is consumed."""
+
+from labkit.diagnosis.account import Account
+from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.ledger import Ledger
+
+_TEXT = Text(
+    "{grows}: work waits in {name}, which is filled faster than it is emptied.",
+    "The backlog reached {holding.total:size}.",
+    "Make the producer wait: give a queue a `maxsize`, and with a pool wait for the oldest task "
+    "once a few are pending. Or add consumers.",
+)
+
+
+def explain(account: Account, ledger: Ledger) -> Fault | None:
+    return Fault(_TEXT) if account.holding.role == "queue" else None

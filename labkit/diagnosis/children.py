@@ -1,0 +1,80 @@
+"""The accounts that samples show from outside: each worker's pages, and the number of processes."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.account import NOBODY, Account, with_best_line
+from labkit.diagnosis.trend import find_trend, highs
+from labkit.model.holdings import Holding
+from labkit.model.trace import ProcessSample, Sample, Trace
+
+
+def child_accounts(trace: Trace, large: int) -> Iterator[Account]:
+    yield from _processes(trace)
+    by_worker: dict[int, list[tuple[Sample, ProcessSample]]] = collections.defaultdict(list)
+    for sample in trace.samples:
+        for worker in sample.workers:
+            if worker.memory.private is not None and worker.memory.anonymous is not None:
+                by_worker[worker.pid].append((sample, worker))
+    containers = _containers(trace) if by_worker else []
+    for pid, seen in by_worker.items():
+        samples, sizes, rank = [pair[0] for pair in seen], [pair[1].memory for pair in seen], seen[0][1].rank
+        # New memory is both private and anonymous, so this leaves the inherited pages that became private.
+        copied = highs((size.private or 0) - (size.anonymous or 0) - (size.shmem or 0) for size in sizes)
+        is_beyond_start_up = copied[-1] >= policy.WORKER_START_UP_BYTES
+        if trend := find_trend(trace, samples, copied, policy.LARGE_BYTES[0], is_beyond_start_up):
+            # Before the fork it may have had a passing name, such as self.paths.
+            holding = max(
+                containers,
+                key=lambda c: (c[1].role == "dataset", c[0] >= samples[0].seconds, c[1].objects),
+                default=(0, NOBODY),
+            )[1]
+            yield Account("copied", "memory", trend, trend.amount, pid, rank, True, _placed(holding, trace))
+        new = highs(size.anonymous or 0 for size in sizes)
+        held = highs(census.held for census in trace.censuses if census.pid == pid)[-1:]
+        trend = find_trend(trace, samples, new, policy.UNATTRIBUTED * large)
+        if trend and trend.amount > policy.WITH_GAPS * sum(held):
+            yield Account("unattributed", "memory", trend, trend.amount, pid, rank, True)
+
+
+def _processes(trace: Trace) -> Iterator[Account]:
+    # Workers that start together are one rise, so only the last sample at each step counts.
+    at_step = {sample.counts if trace.steps else sample.seconds // 1: sample for sample in trace.samples}
+    samples = [sample for sample in at_step.values() if len(sample.processes) > 1]
+    trend = find_trend(trace, samples, [len(sample.processes) - 1 for sample in samples], policy.MANY_TASKS)
+    if trend is None or trend.rises < policy.MANY_TASKS:
+        return
+    counts: dict[tuple[int, str], list[Holding]] = collections.defaultdict(list)
+    for census in trace.censuses:
+        for holding in census.holdings:
+            counts[census.pid, holding.key].append(holding)
+    gains = {key: max(one.processes for one in seen) - seen[0].processes for key, seen in counts.items()}
+    gains = {key: gain for key, gain in gains.items() if counts[key][-1].members <= counts[key][0].members}
+    enough = max(policy.MOST * max(gains.values(), default=0), 2)
+    first, last = samples[trend.first], samples[trend.peak]
+    # The innermost holder that gained most of them.
+    key = next((key for key in reversed(gains) if gains[key] >= enough), None)
+    pid, holding = (key[0], _placed(counts[key][-1], trace)) if key else (first.processes[0].pid, NOBODY)
+    yield Account("holder", "processes", trend, max(last.memory - first.memory, 1), pid, holding=holding)
+
+
+def _containers(trace: Trace) -> list[tuple[float, Holding]]:
+    """The innermost holders of many objects, and when each was seen. One in a Dataset gets that role."""
+    found = []
+    for census in (census for census in trace.censuses if census.worker is None):
+        in_dataset, heavy = set(), {}
+        for holding in census.holdings:
+            if holding.role == "dataset" or holding.parent in in_dataset:
+                in_dataset.add(holding.key)
+                holding = dataclasses.replace(holding, role="dataset")
+            if holding.object_count >= policy.MANY_OBJECTS and holding.objects >= policy.LARGE_BYTES[0]:
+                heavy[holding.key] = holding
+        parents = {holding.parent for holding in heavy.values()}
+        found += [(census.seconds, holding) for key, holding in heavy.items() if key not in parents]
+    return found
+
+
+def _placed(holding: Holding, trace: Trace) -> Holding:
+    return with_best_line(holding, [h for c in trace.censuses for h in c.holdings if h.key == holding.key])

@@ -1,0 +1,148 @@
+"""Split what each process gained among its owners, and open an account for each that grows."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.account import NOBODY, Account, Owner, Resource, Track, less, tracks_of, with_best_line
+from labkit.diagnosis.children import child_accounts
+from labkit.diagnosis.trend import Trend, find_trend, floors
+from labkit.model.holdings import Census, Holding
+from labkit.model.trace import Trace
+
+
+class Ledger:
+    def __init__(self, trace: Trace, large: int | None = None) -> None:
+        self.trace = trace
+        self.large = large or policy.large(trace)
+        self.workers = max((len(sample.workers) for sample in trace.samples), default=0) or 1
+        # A caller's own `large` is for variables, which are weighed exactly.
+        self._usual = policy.large(trace)
+        self.accounts = list(child_accounts(trace, self._usual))
+        by_process = collections.defaultdict(list)
+        for census in trace.censuses:
+            by_process[census.pid].append(census)
+        for censuses in by_process.values():
+            self.accounts += [*self._holders(censuses), *self._garbage(censuses), *self._rest(censuses)]
+
+    def leaks_beside(self, account: Account) -> list[Account]:
+        """The other accounts of its process that keep growing and have an owner."""
+        return [
+            other
+            for other in self.accounts
+            if other is not account and other.pid == account.pid and other.trend.is_leak
+            if other.owner in ("holder", "garbage")
+        ]
+
+    def _holders(self, censuses: Sequence[Census]) -> Iterator[Account]:
+        """In each branch of the tree, the innermost holder that grows. A parent keeps what is left."""
+        taken: dict[str | None, list[Track]] = collections.defaultdict(list)
+        for key, track in tracks_of(censuses).items():
+            seen = [holding for holding in track if holding]
+            if seen[-1].in_forward or seen[-1].role == "garbage":
+                continue
+            own = [
+                one and less(one, [inner[index] for inner in taken[key]]) for index, one in enumerate(track)
+            ]
+            # If a list gains members, it is the list that grows.
+            found = self._first_trend(censuses, own) if seen[-1].members <= seen[0].members else None
+            taken[seen[-1].parent] += [track] if found else taken[key]
+            if found and (before := own[found[1].first]) and (after := own[found[1].peak]):
+                length = (after.length or 0) - (before.length or 0)
+                gained = dataclasses.replace(less(after, [before]), length=length)
+                account = _account("holder", *found, gained.total, with_best_line(after, track), gained)
+                if gained.processes < policy.LEAST_RISES and self._is_borne_out(account):
+                    yield account
+
+    def _first_trend(self, censuses: Sequence[Census], track: Track) -> tuple[Resource, Trend] | None:
+        seen = [holding for holding in track if holding]
+        # Without steps to wait at, a job can fill its memory between two looks.
+        is_gradual = self.trace.outcome not in ("finished", "running") and not self.trace.steps
+        is_gradual &= (seen[-1].length or 0) - (seen[0].length or 0) >= policy.MANY
+        held = [holding or NOBODY for holding in track]
+        series: dict[Resource, tuple[list[int], int]] = {
+            "threads": ([one.threads for one in held], 2 * policy.MANY_TASKS),
+            "memory": ([one.total for one in held], self.large),
+            "descriptors": ([one.handles + one.files for one in held], 2 * policy.MANY),
+            "hooks": ([one.length or 0 if one.role == "hooks" else 0 for one in held], policy.MANY),
+        }
+        for resource, (values, least) in series.items():
+            if trend := find_trend(self.trace, censuses, values, least, is_gradual):
+                return resource, trend
+        return None
+
+    def _is_borne_out(self, account: Account) -> bool:
+        """A sample cannot tell new objects from more references to old ones, but the process's size can."""
+        resident = [census.resident + census.device for census in account.censuses]
+        change = max(max(one) - min(one) for one in (resident, [c.allocated for c in account.censuses]))
+        return not account.holding.estimated or account.growth < self._usual or change >= account.growth / 5
+
+    def _garbage(self, censuses: Sequence[Census]) -> Iterator[Account]:
+        """The collector empties it now and then, so what counts is that it fills again and again."""
+        seen = [(census, one) for census in censuses for one in census.holdings if one.role == "garbage"]
+        totals = [holding.total for _, holding in seen]
+        filled = list(itertools.accumulate(max(b - a, 0) for a, b in itertools.pairwise([0, *totals])))
+        worst = max((holding for _, holding in seen), key=lambda holding: holding.total, default=NOBODY)
+        trend = find_trend(
+            self.trace, [census for census, _ in seen], filled, self._usual / 4, is_gradual=True
+        )
+        if trend and worst.total >= 2 * self._usual:
+            yield _account("garbage", "memory", trend, worst.total, worst)
+
+    def _rest(self, censuses: Sequence[Census]) -> Iterator[Account]:
+        trace = self.trace
+        unheld = [
+            (census.descriptors or 0) - sum(h.handles + h.files for h in census.holdings if h.parent is None)
+            for census in censuses
+        ]
+        if trend := find_trend(trace, censuses, floors(unheld), 2 * policy.MANY, not trace.steps):
+            opener = next((census.opener for census in reversed(censuses) if census.opener), None)
+            opened = dataclasses.replace(NOBODY, files=round(trend.amount), place=opener)
+            yield _account("unattributed", "descriptors", trend, 0, opened, opened)
+        censuses = [c for c in censuses if not trace.steps or trace.position(c) >= policy.WARM_UP_STEPS]
+        rows = split_growth(censuses) if censuses and censuses[0].worker is None else {}
+        for owner in (owner for owner in rows if owner != "holder"):
+            if trend := find_trend(trace, censuses, floors(rows[owner]), policy.UNATTRIBUTED * self._usual):
+                on_device = censuses[trend.peak].device - censuses[trend.first].device
+                gained = dataclasses.replace(NOBODY, on_device=on_device)
+                yield _account(owner, "memory", trend, trend.amount, gained=gained)
+
+
+def split_growth(censuses: Sequence[Census]) -> dict[Owner, list[float]]:
+    """What a process has gained at each census, by owner. The rows add up to what was measured.
+
+    Slack is what the variables explain without holding it: overhead, gaps, and first use of their pages.
+    """
+    first = censuses[0]
+    rows: dict[Owner, list[float]] = {"holder": [], "unattributed": [], "slack": []}
+    # Freed memory is seldom given back, so what variables once held stays explained.
+    for census, most_held in zip(
+        censuses, itertools.accumulate((c.held for c in censuses), max), strict=True
+    ):
+        resident, device = census.resident - first.resident, census.device - first.device
+        grown, allocated = resident, census.allocated - first.allocated
+        if census.mapped and first.mapped:  # filling an array that was allocated up front maps nothing new
+            grown = min(grown, max(census.mapped - first.mapped, allocated))
+        gained = most_held - first.held
+        beyond = max(min(grown, allocated) - policy.WITH_OVERHEAD * gained, grown - policy.WITH_GAPS * gained)
+        rows["holder"].append(census.held - first.held)
+        rows["unattributed"].append(max(beyond + device, 0))
+        rows["slack"].append(resident + device - rows["holder"][-1] - rows["unattributed"][-1])
+    return rows
+
+
+def _account(
+    owner: Owner,
+    resource: Resource,
+    trend: Trend,
+    growth: float,
+    holding: Holding = NOBODY,
+    gained: Holding = NOBODY,
+) -> Account:
+    census = trend.moments[0]
+    assert isinstance(census, Census)
+    return Account(
+        owner, resource, trend, growth, census.pid, census.rank, census.worker is not None, holding, gained
+    )

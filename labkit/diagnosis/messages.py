@@ -1,0 +1,111 @@
+"""Turn facts into English.
+
+A template may use `holding`, `gained`, `trend`, `name`, `grows`, `growth`, `workers` and a fault's
+own facts. `{x:size}` writes bytes, and `{x:tensor}` a count of that noun.
+"""
+
+import string
+from typing import Any
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.account import Account
+from labkit.diagnosis.bounds import Bound
+from labkit.diagnosis.ledger import Ledger
+from labkit.diagnosis.merging import Leak
+from labkit.diagnosis.patches import patch_for
+from labkit.model.frame import Frame
+from labkit.model.report import Finding, Forecast
+from labkit.model.units import format_size, plural
+
+_BOUNDS: dict[Bound, str] = {
+    "capacity": "it has a capacity of {holding.capacity:,} entries, which fits",
+    "levelled": "it stopped growing while the job went on",
+    "released": "it was freed while the job went on",
+    "with-call": "it lasts only as long as the library call that fills it",
+    "replaced": "it was replaced by a larger tensor, not added to",
+    "optimizer": "an optimizer keeps a fixed amount for each parameter",
+    "trickle": "that is only a few numbers per step",
+    "slack": "it is memory that the job's variables had allocated earlier, or had freed",
+}
+
+
+class _Formatter(string.Formatter):
+    def format_field(self, value: Any, spec: str) -> str:
+        if spec == "size":
+            return format_size(value)
+        return plural(round(value), spec) if spec[:1].isalpha() else format(value, spec)
+
+
+def located(place: Frame | None) -> dict[str, Any]:
+    if place is None:
+        return {}
+    function = None if place.function in ("", "<module>") else place.function
+    return {"file": place.file, "line": place.line, "function": function, "source": place.source or None}
+
+
+def finding_of(leak: Leak, forecast: Forecast | None, ledger: Ledger) -> Finding:
+    account, fault, holding = leak.lead, leak.fault, leak.lead.holding
+    where = f"Memory on {account.device.name}" if account.device else "Memory"
+    pace = f"{format_size(leak.per_step / leak.copies)} per {account.trend.unit}"
+    grows = f"{'Each worker' if account.is_worker else where} grows by {pace}"
+    facts = _facts(account) | {"grows": grows, "workers": ledger.workers, **fault.facts}
+    title, evidence, fix = (
+        _Formatter().format(text, **facts) for text in (fault.text.title, fault.text.evidence, fault.text.fix)
+    )
+    if others := [f"`{other.holding.name}`" for other in leak.accounts[1:4] if other.holding.name]:
+        evidence += (
+            f" The same fault fills {', '.join(others)}; the growth is {format_size(leak.growth)} in all."
+        )
+    return Finding(
+        leak.cause,
+        title,
+        evidence,
+        fix,
+        edit=fault.edit.to_copy if fault.edit else None,
+        holder=holding.name or None,
+        bytes=round(leak.growth),
+        held=sum(one.holding.total for one in leak.accounts) or None,
+        bytes_per_step=round(leak.per_step, 1),
+        unit=account.trend.unit,
+        forecast=forecast,
+        lesson=fault.text.lesson,
+        estimated=holding.estimated,
+        doubt=fault.text.doubt or _doubt(account, ledger),
+        ranks=leak.ranks,
+        origin=holding.origin,
+        patch=patch_for(fault.edit) if fault.edit and fault.edit.cures else None,
+        **located(fault.place or holding.place),
+    )
+
+
+def note_on(account: Account, bound: Bound) -> str:
+    subject = "{name}" if account.holding.name else "The process, but no variable in it,"
+    template = f"{subject} grew by {{growth:size}}. That is no leak: {_BOUNDS[bound]}."
+    return _Formatter().format(template, **_facts(account))
+
+
+def _facts(account: Account) -> dict[str, Any]:
+    holding = account.holding
+    name = f"`{holding.name}`" + (f" in `{holding.function}`" if holding.function else "")
+    return {
+        "holding": holding,
+        "gained": account.gained,
+        "trend": account.trend,
+        "name": name,
+        "growth": account.growth,
+    }
+
+
+def _doubt(account: Account, ledger: Ledger) -> str | None:
+    trend, holding, doubts = account.trend, account.holding, []
+    if account.owner != "holder":
+        return None
+    if not trend.is_leak:
+        doubts.append("It stopped growing in this run, but will go higher with more data.")
+    elif trend.fate == "ended-with-job" and not (account.is_graph or account.is_pinned or holding.role):
+        doubts.append("It grew until the work ended. If all of it is needed and fits, nothing is wrong.")
+    elif trend.rises < policy.STEADY_RISES and not ledger.trace.ran_out:
+        doubts.append(f"It was seen to rise only {plural(trend.rises, 'time')}.")
+    if holding.place and not holding.place_was_seen and holding.role not in ("cache", "predictions"):
+        doubts.append("The line is the likeliest one in the source; another may do the storing.")
+    return " ".join(doubts) or None

@@ -1,0 +1,49 @@
+"""Every threshold of the diagnosis, with its unit and its reason."""
+
+from labkit.model.trace import Trace
+from labkit.model.units import MB
+
+# What "large" means. Less growth than that gets neither a finding nor a note.
+LARGE_SHARE = 0.0008  # of the job's limit: 20 MB of 25 GB
+LARGE_BYTES = 16 * MB, 32 * MB  # set-up reaches the lower one; a short trial must show the upper one
+WASTE = 2.4  # times large, for memory that is freed in the end but was never needed
+UNATTRIBUTED = 4.8  # times large: allocators and kernel caches settle below this
+MANY = 40  # hooks, open files or entries, which matter however light they are
+MANY_TASKS = 4  # threads or processes; loaders for training, validation and testing make three
+TRICKLE_BYTES = 256  # per step: a history of numbers
+MANY_OBJECTS = 50_000  # in one container, for workers to copy much by reading it
+WORKER_START_UP_BYTES = 60 * MB  # a worker can copy this much of the interpreter just by starting
+
+# The trend test.
+LEAST_RISES = 3  # one or two are a model, or its optimizer's state, being created
+STEADY_RISES = 5  # for a finding with no variable behind it, or with no doubt
+REBUILDS = 12  # a single tensor that grows less often may only be the next phase's input
+NOISE = 0.005  # of the whole rise; a new high must gain more
+NEARLY_ALL = 0.95  # of the rise; the plateau begins there
+PLATEAU = 0.15  # of the rise's length: how long a plateau must last
+PAUSES = 2  # times the longest pause in the rise, since a leak of once per epoch is flat in between
+HICCUP_SECONDS = 1.0  # of the job's own time: a garbage collection, or the job's last lines
+ENDING = 0.3  # of the rise's length: a variable that goes this close to the end went with the job
+WARM_UP_STEPS = 2  # libraries make their caches and threads in these
+
+# What one byte in a variable may cost: in malloc's blocks, and with the gaps between them.
+WITH_OVERHEAD = 1.4
+WITH_GAPS = 3.0
+
+# The part of a holder's growth that decides its cause.
+GRAPH_SHARE = 0.35  # the tensors that carry the graphs are the rest
+MOST = 0.6  # for any other part
+OBJECTS_PER_TENSOR = 100  # with more, the tensors are a detail, like a figure's pixels
+
+# Notes.
+CACHE_BYTES = 256 * MB  # reserved on a device and not used
+IDLE_SECONDS = 5.0  # without a step at the end of a run, which may be a hang
+LOADING_SECONDS = 30.0  # live news takes growth before the first step for loading data this long
+
+
+def large(trace: Trace) -> int:
+    """In bytes. The limit is the budget, or else the smallest memory that the job uses."""
+    limits = [device.limit for census in trace.censuses[-1:] for device in census.devices]
+    limits += [limit for limit in (trace.budget, trace.room.limit if trace.room else None) if limit]
+    least, most = LARGE_BYTES
+    return round(min(max(LARGE_SHARE * min(limits, default=0), least), most))

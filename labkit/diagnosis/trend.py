@@ -1,0 +1,180 @@
+"""The one test of a series: does it keep growing, level off, or get released?
+
+Its clock is the job's steps, or the job's own time. Wall time would make the verdict depend on the load.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from labkit.diagnosis import policy
+from labkit.model.holdings import Census
+from labkit.model.trace import STEP_UNITS, Sample, Trace
+
+Moment = Census | Sample
+Fate = Literal["growing", "ended-with-job", "levelled", "released"]
+
+_BACKWARD_CALLS, _MODEL_CALLS = map(STEP_UNITS.index, ("backward call", "model call"))
+
+
+@dataclass(frozen=True)
+class Trend:
+    moments: Sequence[Moment]
+    first: int  # indexes into the series
+    peak: int
+    amount: float
+    rises: int
+    counter: int | None  # which of STEP_UNITS advanced meanwhile
+    fate: Fate
+
+    @property
+    def is_leak(self) -> bool:
+        return self.fate in ("growing", "ended-with-job")
+
+    @property
+    def unit(self) -> str:
+        return "second" if self.counter is None else STEP_UNITS[self.counter]
+
+    @property
+    def seconds(self) -> float:
+        """Of wall time, for rates and forecasts."""
+        return self.moments[self.peak].seconds - self.moments[self.first].seconds
+
+    @property
+    def steps(self) -> float:
+        return (
+            self.seconds if self.counter is None else _work(self.moments, self.first, self.peak, self.counter)
+        ) or 1
+
+    @property
+    def backward_calls(self) -> float:
+        return _work(self.moments, self.first, self.peak, _BACKWARD_CALLS)
+
+
+def find_trend(
+    trace: Trace, moments: Sequence[Moment], values: Sequence[float], least: float, is_gradual: bool = False
+) -> Trend | None:
+    """The rise of `least` or more that is still a leak, or else the largest. 0 means "not there".
+
+    `is_gradual` says that it rose in many small parts, however few looks saw that.
+    """
+    trends = []
+    earlier_peak = 0.0
+    for run in _runs(values) if max(values, default=0) >= least else ():
+        if trend := _trend_in(trace, moments, values, run, least, earlier_peak, is_gradual):
+            trends.append(trend)
+        earlier_peak = max(earlier_peak, *(values[index] for index in run))
+    return max(trends, key=lambda trend: (trend.is_leak, trend.amount), default=None)
+
+
+def floors(values: Sequence[float]) -> list[float]:
+    """Suffix minimum, above its start: ignores memory that a step frees again."""
+    lows = list(itertools.accumulate(reversed(values), min))[::-1]
+    return [max(low - max(lows[0], 0), 0) + 1 for low in lows]
+
+
+def highs(values: Iterable[float]) -> list[float]:
+    """Running maximum, above its start: ignores batches that come and go."""
+    tops = list(itertools.accumulate(values, max))
+    return [top - tops[0] + 1 for top in tops]
+
+
+def _runs(values: Sequence[float]) -> list[list[int]]:
+    """Stretches in which the value never falls below half its high."""
+    runs: list[list[int]] = [[]]
+    high = 0.0
+    for index, value in enumerate(values):
+        is_blip = index + 1 < len(values) and values[index + 1] > high  # missed by one census
+        if value < high / 2 and not is_blip:
+            runs.append([])
+            high = 0.0
+        if value > 0 and value >= high / 2:
+            runs[-1].append(index)
+            high = max(high, value)
+    return [run for run in runs if run]
+
+
+def _trend_in(
+    trace: Trace,
+    moments: Sequence[Moment],
+    values: Sequence[float],
+    run: list[int],
+    least: float,
+    earlier_peak: float,
+    is_gradual: bool,
+) -> Trend | None:
+    base = values[run[0]]
+    amount = max(values[index] for index in run) - base
+    tops = [run[0]]
+    for index in run:
+        if values[index] > values[tops[-1]] + policy.NOISE * amount:
+            tops.append(index)
+    jumps = sorted(values[after] - values[before] for before, after in itertools.pairwise(tops))
+    is_gradual = is_gradual or sum(jumps[: 1 - policy.LEAST_RISES]) >= min(least / 3, amount / 4)
+    falls = sum(max(values[before] - values[after], 0) for before, after in itertools.pairwise(run))
+    if amount < least or not is_gradual or falls > amount * max(1, len(run) / policy.MANY):
+        return None
+    top = next(index for index in run if values[index] >= base + policy.NEARLY_ALL * amount)
+    counters = _advancing(moments[run[0]], moments[top])
+    fate: Fate
+    if _has_levelled(trace, moments, [index for index in tops if index <= top], top, run[-1], counters):
+        fate = "levelled"
+    elif policy.MOST * (base + amount) <= earlier_peak:
+        fate = "released"  # it has been about this high before, and came down again
+    elif run[-1] == len(values) - 1:
+        fate = "growing"
+    else:
+        fate = "ended-with-job" if _ended_soon_after(trace, moments, run[0], top, run[-1] + 1) else "released"
+    return Trend(moments, run[0], tops[-1], amount, len(jumps), counters[0] if counters else None, fate)
+
+
+def _advancing(start: Moment, end: Moment) -> list[int]:
+    advances = [after - before for before, after in zip(start.counts, end.counts, strict=True)]
+    least = max(policy.LEAST_RISES, max(advances, default=0) / 100)
+    counters = [counter for counter, steps in enumerate(advances) if steps >= least]
+    return [counter for counter in counters if counter != _MODEL_CALLS] or counters
+
+
+def _has_levelled(
+    trace: Trace, moments: Sequence[Moment], tops: list[int], top: int, last: int, counters: list[int]
+) -> bool:
+    """Whether the work that made it grow went on without it growing."""
+    if not counters and _advancing(moments[top], trace.samples[-1]):
+        return True  # it was filled before the loop
+    # Model calls are no longer counted once training starts.
+    is_superseded = counters == [_MODEL_CALLS] and trace.unit != STEP_UNITS[_MODEL_CALLS]
+    clocks: Sequence[int | None] = counters if counters and not is_superseded else [None]
+    for clock in clocks:
+        length = _work(moments, tops[0], top, clock)
+        pause = max(
+            (_work(moments, one, next_ - 1, clock) for one, next_ in itertools.pairwise(tops)), default=0
+        )
+        period = length / max(len(tops) - 1, 1) * (1 + policy.ENDING) if pause else 0
+        hiccup = policy.HICCUP_SECONDS if clock is None and trace.outcome != "finished" else 0
+        if _work(moments, top, last, clock) <= max(
+            policy.PLATEAU * length, policy.PAUSES * pause, period, hiccup
+        ):
+            return False
+    return True
+
+
+def _ended_soon_after(trace: Trace, moments: Sequence[Moment], first: int, top: int, gone: int) -> bool:
+    soon = max(policy.HICCUP_SECONDS, policy.ENDING * _work(moments, first, top, None))
+    has_stopped = not _advancing(moments[gone], moments[-1])
+    return trace.outcome != "running" and has_stopped and _work(moments, gone, len(moments) - 1, None) <= soon
+
+
+def _work(moments: Sequence[Moment], first: int, last: int, counter: int | None) -> float:
+    """How far the job got between two moments."""
+    if counter is not None:
+        return moments[last].counts[counter] - moments[first].counts[counter]
+    return sum(max(_own_seconds(*pair), 0) for pair in itertools.pairwise(moments[first : last + 1]))
+
+
+def _own_seconds(start: Moment, end: Moment) -> float:
+    if not (isinstance(start, Census) and isinstance(end, Census)):
+        return end.seconds - start.seconds
+    if start.own_seconds is None or end.own_seconds is None:  # a run that an earlier release saved
+        return end.seconds - start.seconds - end.pause
+    return end.own_seconds - start.own_seconds

@@ -1,0 +1,138 @@
+"""The line of the job's, and perhaps of a library's, that is to blame for a holder."""
+
+import ast
+from collections.abc import Collection
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+
+from ...model.frame import Frame
+from ...model.source import Origin, Store
+from ..source import describe_line, is_user_file
+from .contents import attributes_of
+from .excerpts import store_of, store_of_cache
+from .garbage import Cycle
+from .items import item_of
+from .job_code import JobCode
+from .kinds import class_files, class_names, file_of_class, home_of, module_namespace
+from .packages import is_installed, origin_at
+from .stores import Match, StoreFinder, Wanted, path_of
+from .tree import Node, Tree
+from .uses import uses_of
+
+# The calls that make what a library then keeps.
+_MAKERS = ("figure", "subplots", "subplot_mosaic", "Popen", "Process", "Pool", "Thread", "Timer")
+_OPENERS = ("open", "mkstemp", "pipe", "dup", "socket", "File", "memmap", "mmap", "Pipe", "connect")
+
+
+@dataclass(frozen=True)
+class Found:
+    place: Frame | None = None
+    is_certain: bool = False
+    origin: Origin | None = None
+    store: Store | None = None  # only if `place` is certain, and does the storing itself
+
+
+def line_of_holder(node: Node, is_growing: bool, tree: Tree, code: JobCode) -> Found:
+    if node.role == "threads":
+        return _line_that_starts(node, code)
+    if node.role == "cache" and (found := line_of_cache(node, code)):
+        return found
+    scope, owner = node.scope, node.parent
+    while owner and owner.kind.form in ("list", "tuple", "dict"):
+        owner = owner.parent
+    cls = type(owner.thing) if owner and owner.kind.form == "instance" else None
+    aliases = tree.aliases.get(id(node.thing), ()) if node.kind.form != "tensor" else ()
+    wanted = Wanted(node.path, scope.function, class_names(cls) if cls else (), aliases, is_growing)
+    files = [file_of_class(type(owner.thing)) if owner else "", scope.file]
+    finder = code.finder(file for file in files if is_user_file(file))
+    is_librarys_variable = (
+        scope.caller and scope.in_library and (node.role == "predictions" or not node.parent)
+    )
+    own = None if is_librarys_variable else finder.find(wanted)
+    if own and own.stores and own.is_alone and not scope.in_library:
+        uses = uses_of(own.statement, wanted, finder.statements)
+        store = store_of(own.statement, code.sources, item_of(node.thing, node.kind), uses)
+        found = Found(code.frame_of(own), True, store=store)
+    elif scope.caller and scope.in_library and not (own and own.stores):
+        found = Found(code.sources.statement_at(*scope.caller), True)
+    else:
+        own = own or (_call_into(scope.module, (), code) if scope.in_library else None)
+        found = Found(code.frame_of(own), bool(own and own.stores and own.is_alone))
+    if node.role:  # a metric, a queue or a table of hooks only does as it is told
+        return found
+    installed = filter(is_installed, class_files(cls) if cls else [scope.file])
+    inner = StoreFinder(code.sources, installed, code.running).find(wanted)
+    if inner and inner.stores and inner.score > (own.score if own else 0):
+        is_certain = found.is_certain or bool(own and own.is_alone)
+        return Found(found.place, is_certain, origin_at(inner.statement.file, inner.statement.line))
+    return found
+
+
+def line_of_cycle(cycle: Cycle, code: JobCode) -> Found:
+    """The line that closes it. If a library does that, the line that makes the user's object."""
+    finder = code.finder([cycle.file])
+    for label in reversed([label for label in cycle.labels if label.startswith(".") and "__" not in label]):
+        labels, function = ([label], cycle.start) if cycle.line else (["?", label], None)
+        match = finder.find(Wanted(labels, function, is_growing=False))
+        if match and match.stores:
+            return Found(code.frame_of(match))
+    if cycle.line:
+        return Found(code.sources.statement_at(cycle.file, cycle.line, cycle.start))
+    match = finder.find_call(lambda call: path_of(call.func)[-1:] == (cycle.start,))
+    if match is None:
+        return Found()
+    store = store_of(match.statement, code.sources) if match.is_alone else None
+    return Found(code.frame_of(match), match.is_alone, store=store)
+
+
+def line_that_opens(code: JobCode) -> Frame | None:
+    match = code.finder().find_call(lambda call: "".join(path_of(call.func)[-1:]) in _OPENERS)
+    return code.frame_of(match)
+
+
+def line_of_cache(node: Node, code: JobCode) -> Found | None:
+    function = attributes_of(node.thing, node.kind).get("__wrapped__")
+    if type(function) is not FunctionType:
+        return None
+    file, line, name = (
+        getattr(function.__code__, f"co_{part}") for part in ("filename", "firstlineno", "name")
+    )
+    if is_installed(file):
+        call = _call_into(function.__module__, (name,), code)
+        return Found(code.frame_of(call), False, origin_at(file, line))
+    hits = type(node.thing).cache_info(node.thing).hits
+    return Found(describe_line(file, line, name), True, store=store_of_cache(file, line, code.sources, hits))
+
+
+def _line_that_starts(node: Node, code: JobCode) -> Found:
+    name = node.path[0].rpartition("=")[2].rstrip("()")  # of the target, or of the thread's class
+    match = _call_into(node.scope.module if node.scope.in_library else "", (name,), code)
+    return Found(code.frame_of(match), bool(match and match.is_alone))
+
+
+def _call_into(module: str, mentions: Collection[str], code: JobCode) -> Match | None:
+    """The likeliest call that names one of `mentions`, or goes into the package of `module`."""
+    names = _names_for(module.partition(".")[0], code) if module else set()
+
+    def fit(call: ast.Call) -> float:
+        called = path_of(call.func)
+        given = [path_of(part) for part in (*call.args, *(keyword.value for keyword in call.keywords))]
+        if any(path and path[-1] in mentions for path in (called, *given)):
+            return 3
+        return 1 + (called[-1] in _MAKERS) if called and called[0] in names else 0
+
+    return code.finder().find_call(fit)
+
+
+def _names_for(package: str, code: JobCode) -> set[str]:
+    """The job's global names for the modules, classes and functions of a package."""
+
+    def home(value: object) -> object:
+        if type(value) is FunctionType:
+            return value.__module__
+        if issubclass(type(value), type):
+            return home_of(value)  # type: ignore[arg-type]
+        return module_namespace(value).get("__name__") if issubclass(type(value), ModuleType) else None
+
+    variables = [pair for frame in code.frames for pair in frame.f_globals.items()]
+    return {name for name, value in variables if str(home(value)).partition(".")[0] == package}

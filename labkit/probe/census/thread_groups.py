@@ -1,0 +1,39 @@
+"""Threads that run the same function, as one holder of all their local variables."""
+
+import collections
+import sys
+import threading
+from types import CodeType, FrameType
+
+from ..source import is_user_file
+from .frames import locals_of, outermost_first
+from .kinds import Kinds
+from .roots import Scope
+from .tree import Node
+from .weigher import Weigher
+
+_LEAST_THREADS = 2
+
+
+def thread_groups(weigher: Weigher, kinds: Kinds) -> list[Node]:
+    """Each is charged only for what no variable has claimed."""
+    threads = vars(threading)["_active"]
+    stacks: dict[CodeType, list[tuple[object, list[FrameType]]]] = collections.defaultdict(list)
+    for ident, innermost in sys._current_frames().items():
+        stack = outermost_first(innermost)
+        own = [frame for frame in stack if frame.f_code.co_filename != threading.__file__]
+        if ident in threads and stack[0].f_code.co_filename == threading.__file__:
+            stacks[(own or stack[2:] or stack)[0].f_code].append((threads[ident], own))
+    nodes = []
+    for code, members in stacks.items():
+        if len(members) >= _LEAST_THREADS:
+            thread, stack = members[-1]
+            things = [(one, [locals_of(frame) for frame in frames]) for one, frames in members]
+            module = stack[0].f_globals.get("__name__") if stack else None
+            file = code.co_filename
+            scope = Scope("threads", "", None, str(module), file, in_library=not is_user_file(file))
+            name = f"{kinds.of(thread).name}()" if code.co_name == "run" else f"Thread(target={code.co_name})"
+            tally, _ = weigher.weigh(things)
+            tally.threads = len(members)
+            nodes.append(Node(things, kinds.of(things), scope, (name,), tally=tally, role="threads"))
+    return nodes

@@ -1,0 +1,81 @@
+"""Hold the job at a step until it has had a look, whenever it has gained much memory since the last one.
+
+So a leak gets the same looks whether it takes an hour or a tenth of a second. This runs on the job's own
+thread, and catches no exception: it could be one that the job's signal handler has raised.
+"""
+
+import ctypes
+import mmap
+import os
+from time import monotonic, sleep, thread_time  # as they are before the job patches them
+
+from .counters import WANTS_LOOK, page
+from .devices import read_devices
+
+_LEAST_GAIN = 24_000_000
+_SHARE_GAINED = 0.25  # of the growth so far, so that 80 GB take 35 looks
+_DUTY = 0.002  # the most of the job's time that reading its size may take
+_PATIENCE_SECONDS = 2.0
+
+_libc = ctypes.PyDLL(None)  # its calls keep the GIL, and raise nothing
+
+
+class Gains:
+    """Tells when a process has gained enough since its last look to need another."""
+
+    def __init__(self) -> None:
+        self._lowest: int | None = None
+        self._highest = 0  # at a look
+        self._latest = 0
+
+    def needs_look_at(self, level: int) -> bool:
+        self._latest = level
+        self._lowest = level if self._lowest is None else min(self._lowest, level)
+        self._highest = max(self._highest, self._lowest)
+        return level - self._highest >= max(_LEAST_GAIN, _SHARE_GAINED * (self._highest - self._lowest))
+
+    def note_look(self) -> None:
+        self._highest = max(self._highest, self._latest)
+
+    def start_again(self) -> None:
+        self._lowest = None
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self.listeners: set[object] = set()  # the probes whose recorders can ask for a look
+        self.has_devices = False  # the probe's thread has read them, so that is safe
+        self._read_at = 0.0
+        self._gains = Gains()
+
+    def at_step(self) -> None:
+        if monotonic() < self._read_at or not self.listeners:
+            return
+        before = thread_time()
+        level = _resident() + (sum(device.allocated for device in read_devices()) if self.has_devices else 0)
+        self._read_at = monotonic() + (thread_time() - before) / _DUTY
+        if self._gains.needs_look_at(level):
+            self._gains.note_look()
+            self._await_look()
+
+    def _await_look(self) -> None:
+        deadline = monotonic() + _PATIENCE_SECONDS
+        page.values[WANTS_LOOK] = 1
+        try:
+            while page.values[WANTS_LOOK] and self.listeners and monotonic() < deadline:
+                sleep(0.002)
+        finally:
+            page.values[WANTS_LOOK] = 0
+
+
+def _resident() -> int:
+    """Without files and shared memory. It is 0 where there is no /proc."""
+    text = (ctypes.c_char * 200)()
+    if (descriptor := _libc.open(b"/proc/self/statm", os.O_RDONLY | os.O_CLOEXEC)) < 0:
+        return 0
+    try:
+        _libc.read(descriptor, text, ctypes.c_size_t(len(text) - 1))
+    finally:
+        _libc.close(descriptor)
+    pages = text.value.split()
+    return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0

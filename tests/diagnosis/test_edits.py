@@ -1,0 +1,144 @@
+"""Edits and patches, from a real census of real source to what `git apply` makes of them."""
+
+import json
+import subprocess
+
+import pytest
+
+from labkit.diagnosis import edits
+from labkit.diagnosis.patches import patch_for, without_overlaps
+from labkit.model.holdings import Holding
+from labkit.model.source import Item, Span, Store
+
+GRAPH, PLAIN = Item("tensor", has_graph=True), Item("plain")
+
+
+def detached(statement, item, name="kept", length=1, uses=()):
+    store = Store("train.py", Span(1, "", statement, "\n"), item=item, uses=uses)
+    holding = Holding(name, name, length=length, store=store)
+    edit = edits.change_stored(holding, lambda item: ".detach()" * item.has_graph, ("backward",))
+    return edit and edit.text
+
+
+@pytest.mark.parametrize(
+    ("statement", "item", "expected"),
+    [
+        ("kept.append(a+b)", GRAPH, "kept.append((a+b).detach())"),
+        ("self.kept['é'] = f('é')", GRAPH, "self.kept['é'] = f('é').detach()"),
+        ("kept.append((n,\n   x))", Item("tuple", (PLAIN, GRAPH)), "kept.append((n,\n   x.detach()))"),
+        (
+            "kept.append({'n': n, 'x': x})",
+            Item("dict", (PLAIN, GRAPH)),
+            "kept.append({'n': n, 'x': x.detach()})",
+        ),
+        (
+            "kept.append(out)",
+            Item("dict", (GRAPH, GRAPH)),
+            "kept.append({key: part.detach() for key, part in out.items()})",
+        ),
+        ("kept.extend(xs)", GRAPH, None),
+        ("kept += [x]", GRAPH, None),
+        ("kept[name].append(x)", GRAPH, None),  # an entry of `kept` is not what is stored here
+        ("kept.append(result)", Item("other"), None),
+        ("kept.append((x, result))", Item("tuple", (GRAPH, Item("other"))), None),
+    ],
+)
+def test_edit_follows_the_type_of_what_is_stored(statement, item, expected):
+    assert detached(statement, item) == expected
+
+
+def test_graph_that_is_used_later_is_not_cut():
+    assert detached("total += loss", GRAPH, "total", None) == "total += loss.detach()"
+    assert detached("total += loss", GRAPH, "total", None, uses=("backward",)) is None
+
+
+@pytest.mark.parametrize("between", ["", "# one\n", "# one\n# two\n# three\n"])
+@pytest.mark.parametrize(("end", "last"), [("\n", "\n"), ("\r\n", "\r\n"), ("\n", "")])
+def test_patch_applies_with_its_import(tmp_path, between, end, last):
+    lines = [line + end for line in f"import os\n{between}x = 1".split("\n")]
+    lines[-1] = "x = 1" + last
+    statement = Span(len(lines) - 1, lines[-2], "x = 1", last)
+    store = Store("my train.py", statement, Span(1, "", "import os", end + lines[1]), ("os",))
+    patch = patch_for(edits.Edit(store, "x = gc.collect()", "gc"))
+    (tmp_path / "my train.py").write_bytes("".join(lines).encode())
+    subprocess.run(["git", "apply"], input=patch.encode(), cwd=tmp_path, check=True)
+    expected = [lines[0], f"import gc{end}", *lines[1:-1], f"x = gc.collect(){last}"]
+    assert (tmp_path / "my train.py").read_bytes() == "".join(expected).encode()
+    assert without_overlaps([patch, patch]) == [patch]
+
+
+JOB = """\
+import torch
+
+torch.manual_seed(0)
+layer, kept = torch.nn.Linear(2, 2), []
+for step in torch.utils.data.DataLoader(range(200)):
+    wide = layer(torch.ones(250_000, 2)).tanh()
+    kept.append({"step": int(step), "pair": wide.mean(0)})
+pairs = torch.stack([row["pair"] for row in kept])
+print(pairs.sum().item())
+"""
+
+
+@pytest.mark.slow
+def test_patch_from_the_command_cures_the_job_and_keeps_its_output(shell):
+    subprocess.run(["git", "init", "--quiet", shell.folder], check=True)
+    shell.folder /= "inside"
+    shell.folder.mkdir()
+    shell.script(JOB)
+    before = shell.run("run", "--save", "run.json", "train.py")
+    assert '"pair": wide.mean(0).detach()' in before.stderr and "--patch" in before.stderr
+    patch = shell.run("report", "--patch", "run.json").stdout
+    assert shell.run("apply", program=["git"], stdin=patch).returncode == 0
+    after = shell.run("run", "--strict", "--save", "run.json", "train.py")
+    assert (after.returncode, after.stdout) == (0, before.stdout), after.stderr
+    nothing = shell.run("report", "--patch", "run.json")
+    assert (nothing.returncode, nothing.stdout) == (2, "") and "No finding has a fix" in nothing.stderr
+
+
+@pytest.mark.slow
+def test_no_edit_where_a_later_line_needs_the_graphs(shell):
+    shell.script(JOB + "pairs.sum().backward()\n")
+    shell.run("run", "--json", "report.json", "train.py")
+    (finding,) = json.loads((shell.folder / "report.json").read_text())["findings"]
+    assert (finding["holder"], finding["edit"], finding["patch"]) == ("kept", None, None)
+
+
+LIBRARY = """\
+import torch
+
+class Norm(torch.nn.Module):
+    running = 0
+
+    def forward(self, x):
+        self.running = 0.9 * self.running + x.tanh().mean()
+        return x
+"""
+
+
+@pytest.mark.slow
+def test_fault_in_a_library_gets_its_origin_and_no_edit(shell):
+    site = shell.folder / "site-packages"
+    (site / "norms-1.2.dist-info").mkdir(parents=True)
+    (site / "norms-1.2.dist-info/RECORD").write_text("norms.py,,\n")
+    (site / "norms.py").write_text(LIBRARY)
+    shell.script(
+        "import sys, torch\n"
+        f"sys.path.append({str(site)!r})\n"
+        "import norms\n"
+        "net = torch.nn.Sequential(torch.nn.Linear(2, 2), norms.Norm())\n"
+        "for _ in torch.utils.data.DataLoader(range(200)):\n"
+        "    net(torch.ones(250_000, 2))\n"
+    )
+    said = shell.run("run", "--json", "report.json", "train.py").stderr
+    (finding,) = json.loads((shell.folder / "report.json").read_text())["findings"]
+    assert finding["holder"].endswith(".running") and (finding["file"], finding["edit"]) == ("train.py", None)
+    source = LIBRARY.splitlines()[6].strip()
+    assert finding["origin"] == {
+        "package": "norms",
+        "version": "1.2",
+        "file": "norms.py",
+        "line": 7,
+        "source": source,
+    }
+    assert "norms 1.2, at `norms.py:7`" in said

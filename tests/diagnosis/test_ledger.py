@@ -1,0 +1,98 @@
+"""Accounts, rates and forecasts, on made-up records."""
+
+import dataclasses
+
+import pytest
+from diagnosis.records import BASE, look, run_of, tensors
+from support import MB
+
+from labkit.diagnosis.diagnose import diagnose
+from labkit.diagnosis.ledger import split_growth
+from labkit.model.frame import Frame
+from labkit.model.holdings import DeviceLevel, Uses
+from labkit.model.trace import DeviceSample, GrowthLine, Memory, ProcessSample, Sample, Trace
+
+STEPS = range(10, 1010, 10)
+
+
+def beside_a_buffer(native, gaps):
+    """A buffer fills to 100 MB early on, while the process grows steadily by these many MB."""
+    return [
+        look(s, tensors("buffer", min(s, 300) * MB // 3), native=native * s * 1000, gaps=gaps * s * 1000)
+        for s in STEPS
+    ]
+
+
+def test_rows_add_up_to_what_was_measured():
+    looks = beside_a_buffer(native=400, gaps=250)
+    totals = [sum(column) for column in zip(*split_growth(looks).values(), strict=True)]
+    assert totals == pytest.approx([one.resident - looks[0].resident for one in looks])
+
+
+def test_gaps_around_a_bounded_buffer_give_one_line_and_no_finding():
+    report = diagnose(run_of(beside_a_buffer(native=0, gaps=200)))
+    assert report.findings == ()
+    assert report.notes == (
+        "`buffer` grew by 97 MB. That is no leak: it stopped growing while the job went on.",
+    )
+
+
+@pytest.mark.parametrize(("native", "gaps", "words"), [(300, 0, "does not free"), (0, 900, "fragmenting")])
+def test_native_leak_is_told_from_fragmentation(native, gaps, words):
+    (finding,) = diagnose(run_of(beside_a_buffer(native, gaps))).findings
+    assert finding.cause == "native-memory" and words in finding.title
+
+
+def test_small_python_leak_does_not_hide_a_native_one_or_its_line():
+    lines = [
+        GrowthLine(0, Frame("train.py", n), size, seen)
+        for n, size, seen in [(7, 90, 400), (8, 100, 30), (9, 9, 2)]
+    ]
+    looks = [look(s, tensors("log", 30_000 * s), native=600_000 * s) for s in STEPS]
+    native, log = diagnose(run_of(looks, growth_lines=tuple(lines))).findings
+    assert (native.cause, native.line, log.holder) == ("native-memory", 8, "log")
+    assert (native.bytes, log.bytes) == pytest.approx((600 * MB, 30 * MB), rel=0.05)
+
+
+def test_gaps_that_a_leak_drags_along_are_no_second_finding():
+    looks = [look(s, tensors("kept", 100_000 * s), gaps=900_000 * s) for s in STEPS]
+    assert [finding.holder for finding in diagnose(run_of(looks)).findings] == ["kept"]
+
+
+@pytest.mark.parametrize(("lines", "findings"), [((5, 5, 5, 5), 1), ((5, 6, 7, 8), 4)])
+def test_forecast_is_from_the_sum_of_all_holders(lines, findings):
+    looks = [look(s, *(tensors(f"kept{i}", s * MB, line) for i, line in enumerate(lines))) for s in STEPS]
+    found = diagnose(run_of(looks, limit=BASE + 12_000 * MB)).findings
+    assert [finding.forecast.steps for finding in found] == [2000] * findings
+    assert sum(finding.bytes_per_step for finding in found) == pytest.approx(4 * MB)
+
+
+@pytest.mark.parametrize(("limit", "findings"), [(2_000, 1), (500_000, 0)])
+def test_large_scales_with_the_limit(limit, findings):
+    looks = [look(s, tensors("kept", 25_000 * s)) for s in STEPS]
+    assert len(diagnose(run_of(looks, limit=limit * MB)).findings) == findings
+
+
+def test_breakdown_counts_each_rank_once_and_keeps_host_and_device_apart():
+    on_device = {
+        "uses_on_devices": Uses(parameters=300 * MB),
+        "devices": (DeviceLevel("cuda:0", 350 * MB, 0),),
+    }
+    looks = [
+        dataclasses.replace(look(1), pid=pid, uses=Uses(parameters=300 * MB, objects=100 * MB), **on_device)
+        for pid in (2, 3)
+    ]
+    size = Memory(400 * MB, private=400 * MB)
+    processes = (
+        *(ProcessSample(pid, size) for pid in (1, 2, 3)),
+        ProcessSample(4, Memory(1, private=50 * MB), 0),
+    )
+    sample = Sample(1, (1, 0, 0, 0), 1000 * MB, processes, (DeviceSample("cuda:0", 350 * MB, 350 * MB),))
+    report = diagnose(Trace(outcome="out-of-memory", samples=(sample,), censuses=tuple(looks)))
+    assert [(share.resource, share.use, share.bytes // MB) for share in report.breakdown] == [
+        ("cuda:0", "parameters", 300),
+        ("cuda:0", "temporaries", 50),
+        ("host", "Python objects", 200),
+        ("host", "workers", 50),
+        ("host", "the interpreter, libraries and temporaries", 750),
+    ]

@@ -1,0 +1,29 @@
+"""Diagnose recorded runs of the labelled scripts again, and compare with their labels."""
+
+import functools
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from benchmarks._cases import CASES, load_recordings, mistakes, scripts_in
+from labkit.diagnosis.diagnose import diagnose
+from labkit.model.codec import decode, encode
+from labkit.model.trace import Trace
+
+RECORDINGS = sorted(Path(__file__).with_name("recordings").glob("*.json.xz"))
+SCRIPTS = scripts_in(CASES, [])
+runs_in = functools.cache(load_recordings)
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name.partition(".")[0])
+def test_recorded_run_gets_its_label(path, name):
+    report = diagnose(decode(Trace, runs_in(path)[name]["trace"]))
+    assert mistakes(encode(report), SCRIPTS[name]) == []
+
+
+def test_recordings_name_no_folder_of_the_machine():
+    text = json.dumps([runs_in(path) for path in RECORDINGS])
+    assert RECORDINGS and not re.findall(r"/(?:home|root|tmp|work|usr|opt)/[\w./-]+", text)
