@@ -54,4 +54,5 @@ def _is_needless(account: Account) -> bool:
         calls >= trend.rises >= policy.STEADY_RISES and (account.gained.length or 0) <= 8 * calls
     )
     is_idle_graph = account.is_graph and (account.is_evaluating or outlives_backward)
-    return role == "predictions" or account.is_pinned or is_idle_graph
+    is_piled_hooks = role == "hooks" and (account.gained.length or 0) >= policy.LEAST_RISES
+    return is_piled_hooks or role == "predictions" or account.is_pinned or is_idle_graph

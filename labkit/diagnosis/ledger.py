@@ -61,6 +61,7 @@ class Ledger:
         # Without steps to wait at, a job can fill its memory between two looks.
         is_gradual = self.trace.outcome not in ("finished", "running") and not self.trace.steps
         is_gradual &= (seen[-1].length or 0) - (seen[0].length or 0) >= policy.MANY
+        is_gradual |= seen[-1].role == "attention-cache"  # it gains one token at a time
         held = [holding or NOBODY for holding in track]
         series: dict[Resource, tuple[list[int], int]] = {
             "threads": ([one.threads for one in held], 2 * policy.MANY_TASKS),

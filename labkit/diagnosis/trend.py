@@ -120,8 +120,8 @@ def _trend_in(
     fate: Fate
     if _has_levelled(trace, moments, [index for index in tops if index <= top], top, run[-1], counters):
         fate = "levelled"
-    elif policy.MOST * (base + amount) <= earlier_peak:
-        fate = "released"  # it has been about this high before, and came down again
+    elif policy.MOST * (base + amount) <= earlier_peak or values[run[-1]] < base + policy.MOST * amount:
+        fate = "released"  # it has come down, now or from about this height before
     elif run[-1] == len(values) - 1:
         fate = "growing"
     else:

@@ -5,14 +5,21 @@ import os
 import threading
 from collections.abc import Iterator
 from time import monotonic
+from typing import NamedTuple
+
+
+class Reading(NamedTuple):
+    own: float
+    unhindered: float  # wall time without pauses and waits for a core
+    running: float
 
 
 class OwnClock:
     def __init__(self) -> None:
+        self.last = Reading(0, 0, 0)  # at the end of the last look
         self._schedstat = f"/proc/{os.getpid()}/task/{threading.get_native_id()}/schedstat"
         self._stopped: list[float] = []  # when each pause that is not yet over began
         self._start = monotonic()
-        self.waited_in_pauses = 0.0  # or that time would be taken off twice
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -25,12 +32,12 @@ class OwnClock:
             if not self._stopped:
                 self._start += monotonic() - began
 
-    def seconds(self) -> float:
-        unpaused = min(self._stopped, default=monotonic()) - self._start
-        return round(unpaused - self.waited_for_a_core() + self.waited_in_pauses, 3)
-
-    def waited_for_a_core(self) -> float:
+    def read(self) -> Reading:
         """Only a throwaway copy may call this: it opens a file."""
+        running = waiting = 0.0
         with contextlib.suppress(OSError), open(self._schedstat, "rb") as file:
-            return int(file.read().split()[1]) / 1e9
-        return 0.0
+            running, waiting = (int(field) / 1e9 for field in file.read().split()[:2])
+        unhindered = min(self._stopped, default=monotonic()) - self._start - waiting
+        # A wait for a core at the edge of a pause is taken off twice, but the time on a core is certain.
+        gained = max(unhindered - self.last.unhindered, running - self.last.running)
+        return Reading(round(self.last.own + gained, 3), unhindered, running)

@@ -35,6 +35,7 @@ _TRIES = 3
 _MOST_BYTES = 32 << 20
 _MOST_SECONDS = 20.0
 _SILENCE_SECONDS = 1.5  # a copy is ended after this long without a heartbeat
+_MOST_SLOWDOWN = 8
 _HEADER = struct.Struct("?Q")  # whether it worked, and the length of the answer or of the complaint
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220, "ppc64le": 120}.get(os.uname().machine)
 _CAN_HIDE = sys.platform == "linux" and _SYS_CLONE is not None
@@ -113,9 +114,12 @@ def _first_steps() -> list[Callable[[], object]]:
 
 def _beat() -> None:
     """Stops when the copy waits, with the GIL, for a lock that a thread held at the moment of copying."""
-    deadline = monotonic() + _MOST_SECONDS
+    slowdown = 1.0
+    with contextlib.suppress(OSError):  # on a busy machine, a sound copy is silent for longer too
+        slowdown = min(max(os.getloadavg()[0] / (os.cpu_count() or 1), 1), _MOST_SLOWDOWN)
+    deadline = monotonic() + _MOST_SECONDS * slowdown
     while monotonic() < deadline:
-        signal.setitimer(signal.ITIMER_REAL, _SILENCE_SECONDS)
+        signal.setitimer(signal.ITIMER_REAL, _SILENCE_SECONDS * slowdown)
         sleep(_SILENCE_SECONDS / 10)
 
 

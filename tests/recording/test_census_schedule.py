@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 from support import MB
 
+from labkit.model.holdings import Census
 from labkit.model.trace import Memory, ProcessSample, Sample
 from labkit.probe.messages import Look
 from labkit.probe.source import own_folders
-from labkit.recording.censuses import Censuses
+from labkit.recording.censuses import MOST_CENSUSES, Censuses, _thinned
 from labkit.recording.notes import Notes
 
 
@@ -30,3 +31,10 @@ def looks_at_a_growing_job(slowdown):
 
 def test_busy_machine_gets_as_many_looks_as_an_idle_one():
     assert looks_at_a_growing_job(slowdown=4) == looks_at_a_growing_job(slowdown=1) >= 6
+
+
+def test_many_short_children_do_not_crowd_out_the_trainer():
+    kept = tuple(Census(pid=1, seconds=tick) for tick in range(30))
+    for tick in range(30, 1000):
+        kept = _thinned((*kept, Census(pid=tick // 3, seconds=tick)))
+    assert len(kept) <= MOST_CENSUSES and sum(census.pid == 1 for census in kept) == 30

@@ -4,6 +4,7 @@ import collections
 import gc
 import itertools
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any
@@ -20,7 +21,7 @@ _CONTAINERS = set(map(id, CONTAINERS.values()))
 
 @dataclass(frozen=True)
 class Cycle:
-    """A way from one of the user's objects back to itself."""
+    """A way from one of the job's objects back to itself."""
 
     start: str  # the name of its class or function
     labels: tuple[str, ...]
@@ -51,13 +52,15 @@ def survey_youngest(kinds: Kinds) -> Unaccounted:
     return Unaccounted(list(unreached.values()), _iterators(objects, unreached, kinds))
 
 
-def commonest_cycle(garbage: list[Any], kinds: Kinds) -> Cycle | None:
+def commonest_cycle(garbage: list[Any], kinds: Kinds, called: Collection[str]) -> Cycle | None:
+    """Through the user's own class or function, or else a library's class whose name is in `called`."""
     groups = collections.defaultdict(list)
     for thing in garbage:
-        if origin := _origin(thing, kinds):
+        if origin := _origin(thing, kinds, called):
             groups[origin].append(thing)
     members = {id(thing) for thing in garbage}
-    for (name, file, line), things in sorted(groups.items(), key=lambda pair: -len(pair[1]))[:8]:
+    ordered = sorted(groups.items(), key=lambda pair: (not is_user_file(pair[0][1]), -len(pair[1])))
+    for (name, file, line), things in ordered[:12]:
         if (labels := _way_back(things[0], members, kinds)) is not None:
             return Cycle(name, labels, file, line)
     return None
@@ -93,14 +96,17 @@ def _iterators(objects: list[Any], garbage: dict[int, Any], kinds: Kinds) -> lis
     ]
 
 
-def _origin(thing: Any, kinds: Kinds) -> tuple[str, str, int | None] | None:
+def _origin(thing: Any, kinds: Kinds, called: Collection[str]) -> tuple[str, str, int | None] | None:
     kind = kinds.of(thing)
     if kind.form in ("function", "frame"):
         code = thing.__code__ if kind.form == "function" else thing.f_code
         return (
             (code.co_name, code.co_filename, code.co_firstlineno) if is_user_file(code.co_filename) else None
         )
-    return (kind.name, file_of_class(type(thing)), None) if kind.is_user and kind.form != "class" else None
+    is_the_jobs = kind.is_user or (
+        kind.name in called and kind.form == "instance" and kind.home != "builtins"
+    )
+    return (kind.name, file_of_class(type(thing)), None) if is_the_jobs and kind.form != "class" else None
 
 
 def _way_back(start: Any, members: set[int], kinds: Kinds) -> tuple[str, ...] | None:

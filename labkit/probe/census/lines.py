@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Collection
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 
 from ...model.frame import Frame
 from ...model.source import Origin, Store
@@ -58,7 +58,9 @@ def line_of_holder(node: Node, is_growing: bool, tree: Tree, code: JobCode) -> F
     else:
         own = own or (_call_into(scope.module, (), code) if scope.in_library else None)
         found = Found(code.frame_of(own), bool(own and own.stores and own.is_alone))
-    if node.role:  # a metric, a queue or a table of hooks only does as it is told
+    if (hook := newest_hook(node)) and (origin := _line_that_registers(hook, node.path[-1], code)):
+        return found if own and own.stores and found.is_certain else Found(found.place, False, origin)
+    if node.role:  # a metric or a queue only does as it is told
         return found
     installed = filter(is_installed, class_files(cls) if cls else [scope.file])
     inner = StoreFinder(code.sources, installed, code.running).find(wanted)
@@ -69,20 +71,32 @@ def line_of_holder(node: Node, is_growing: bool, tree: Tree, code: JobCode) -> F
 
 
 def line_of_cycle(cycle: Cycle, code: JobCode) -> Found:
-    """The line that closes it. If a library does that, the line that makes the user's object."""
-    finder = code.finder([cycle.file])
+    """The line that closes it. If a library does that, the line that makes the object."""
+    is_librarys, origin = is_installed(cycle.file), None
+    finder = (
+        StoreFinder(code.sources, [cycle.file], code.running) if is_librarys else code.finder([cycle.file])
+    )
     for label in reversed([label for label in cycle.labels if label.startswith(".") and "__" not in label]):
         labels, function = ([label], cycle.start) if cycle.line else (["?", label], None)
         match = finder.find(Wanted(labels, function, is_growing=False))
         if match and match.stores:
-            return Found(code.frame_of(match))
+            if not is_librarys:
+                return Found(code.frame_of(match))
+            origin = origin or origin_at(match.statement.file, match.statement.line)
     if cycle.line:
         return Found(code.sources.statement_at(cycle.file, cycle.line, cycle.start))
+    finder = code.finder(filter(is_user_file, [cycle.file]))
     match = finder.find_call(lambda call: path_of(call.func)[-1:] == (cycle.start,))
     if match is None:
         return Found()
     store = store_of(match.statement, code.sources) if match.is_alone else None
-    return Found(code.frame_of(match), match.is_alone, store=store)
+    return Found(code.frame_of(match), match.is_alone, origin, store)
+
+
+def names_called(code: JobCode) -> set[str]:
+    return {
+        name for one in code.finder().statements for call in one.calls for name in path_of(call.func)[-1:]
+    }
 
 
 def line_that_opens(code: JobCode) -> Frame | None:
@@ -102,6 +116,23 @@ def line_of_cache(node: Node, code: JobCode) -> Found | None:
         return Found(code.frame_of(call), False, origin_at(file, line))
     hits = type(node.thing).cache_info(node.thing).hits
     return Found(describe_line(file, line, name), True, store=store_of_cache(file, line, code.sources, hits))
+
+
+def newest_hook(node: Node) -> CodeType | None:
+    hook = next(reversed(dict.values(node.thing)), None) if node.role == "hooks" else None
+    function = hook.__func__ if type(hook) is MethodType else hook
+    return function.__code__ if type(function) is FunctionType else None
+
+
+def _line_that_registers(hook: CodeType, table: str, code: JobCode) -> Origin | None:
+    """In the library that the hook is from. `._forward_hooks` is filled by `register_forward_hook`."""
+
+    def fit(call: ast.Call) -> float:
+        name = "".join(path_of(call.func)[-1:])
+        return (name.startswith("register_") and name.endswith("hook")) + (name == f"register{table[1:-1]}")
+
+    match = StoreFinder(code.sources, filter(is_installed, [hook.co_filename]), code.running).find_call(fit)
+    return origin_at(match.statement.file, match.statement.line) if match else None
 
 
 def _line_that_starts(node: Node, code: JobCode) -> Found:

@@ -35,20 +35,19 @@ class Looks:
             self._has_failed = True
             raise
         self._has_failed = False
-        self._taker, census, has_grown, cpu_seconds, waited = pickle.loads(answer)
-        self._clock.waited_in_pauses += waited
+        self._taker, census, has_grown, cpu_seconds, self._clock.last = pickle.loads(answer)
         pause = round(time.monotonic() - started, 4)
         return Look(census, has_grown, pause, cpu_seconds + time.thread_time() - cpu_before)
 
     def _in_copy(
         self, gauges: Gauges, ended: Sequence[FrameType], is_last: bool, more: Sequence[Group]
     ) -> bytes:
-        own_seconds, waited_before = self._clock.seconds(), self._clock.waited_for_a_core()
+        own_seconds = self._clock.read().own
         taker: CensusTaker = pickle.loads(self._taker)
         if self._has_failed:
             taker.put_off_searching()
         with without_subclasses():
             census, has_grown = taker.take(gauges, ended, is_last, more)
         text = json.dumps(encode(dataclasses.replace(census, own_seconds=own_seconds)))
-        waited = self._clock.waited_for_a_core() - waited_before
-        return pickle.dumps((pickle.dumps(taker), text, has_grown, time.process_time(), waited))
+        reading = self._clock.read()._replace(own=own_seconds)
+        return pickle.dumps((pickle.dumps(taker), text, has_grown, time.process_time(), reading))

@@ -1,10 +1,8 @@
 """Turn a weighed tree into records that refer to none of the user's objects."""
 
-from types import FunctionType, MethodType
-
 from ...model.holdings import FIGURES, Holding, Uses
 from .contents import attributes_of, capacity_of, length_of
-from .lines import Found
+from .lines import Found, newest_hook
 from .tally import Tally
 from .tree import Node
 
@@ -43,7 +41,7 @@ def holding_of(node: Node, found: Found) -> Holding:
         origin=found.origin,
         store=found.store,
         members=node.members,
-        hook=_newest_hook(node) if node.role == "hooks" else "",
+        hook=hook.co_name if (hook := newest_hook(node)) else "",
         **{name: round(getattr(node.tally, name)) for name in FIGURES},
     )
 
@@ -106,9 +104,3 @@ def _is_notable(node: Node, lightest: int) -> bool:
 
 def _is_in_optimizer(node: Node | None) -> bool:
     return node is not None and (node.role == "optimizer" or _is_in_optimizer(node.parent))
-
-
-def _newest_hook(node: Node) -> str:
-    hook = next(reversed(dict.values(node.thing)), None)
-    function = hook.__func__ if type(hook) is MethodType else hook
-    return function.__code__.co_name if type(function) is FunctionType else ""

@@ -25,7 +25,7 @@ from .graphs import GraphScale
 from .job_code import JobCode
 from .kinds import Kinds
 from .libraries import heavy_library_names
-from .lines import Found, line_of_cache, line_of_cycle, line_that_opens
+from .lines import Found, line_of_cache, line_of_cycle, line_that_opens, names_called
 from .modules import Modules
 from .places import Places
 from .roots import REGISTRIES, Group, LibraryName, Scope, job_stacks, library_group, root_groups
@@ -147,7 +147,7 @@ class CensusTaker:
         extra = Tree(kinds, {})
         extra.seen = tree.seen
         extra.name([(Scope("loops"), [(_name_iterator(it, kinds), it) for it in found.iterators[-50:]])])
-        if cycle := commonest_cycle(found.garbage, kinds):
+        if cycle := commonest_cycle(found.garbage, kinds, names_called(code)):
             name = cycle.start + "".join(cycle.labels[:3]) + ("…" if cycle.labels[3:] else "")
             if not self._cycle or self._cycle[0] != name:
                 self._cycle = name, line_of_cycle(cycle, code)
