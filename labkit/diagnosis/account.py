@@ -79,7 +79,21 @@ def tracks_of(censuses: Sequence[Census]) -> dict[str, Track]:
     for index, census in enumerate(censuses):
         for holding in census.holdings:
             tracks.setdefault(holding.key, [None] * len(censuses))[index] = holding
-    return dict(reversed(tracks.items()))
+    return {key: _bridged(track, censuses) for key, track in reversed(tracks.items())}
+
+
+def _bridged(track: list[Holding | None], censuses: Sequence[Census]) -> Track:
+    """A look can miss a holder. It was still there if it comes back larger, and no memory was freed."""
+    in_use = [census.allocated + census.device for census in censuses]
+    last, before = 0, NOBODY
+    for index, holding in enumerate(track):
+        if holding and holding.total >= before.total / 2:
+            if before.total and holding.total > before.total:
+                missed = range(last + 1, index)
+                if all(in_use[look] > in_use[last] - before.total / 2 for look in missed):
+                    track[last + 1 : index] = [before] * len(missed)
+            last, before = index, holding
+    return track
 
 
 def with_best_line(holding: Holding, track: Track) -> Holding:

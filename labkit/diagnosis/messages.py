@@ -80,7 +80,7 @@ def finding_of(leak: Leak, forecast: Forecast | None, ledger: Ledger) -> Finding
 
 def note_on(account: Account, bound: Bound) -> str:
     subject = "{name}" if account.holding.name else "The process, but no variable in it,"
-    template = f"{subject} grew by {{growth:size}}. That is no leak: {_BOUNDS[bound]}."
+    template = f"{subject} grew by {{growth:size}}. labkit judged that bounded: {_BOUNDS[bound]}."
     return _Formatter().format(template, **_facts(account))
 
 

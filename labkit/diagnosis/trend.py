@@ -85,11 +85,10 @@ def _runs(values: Sequence[float]) -> list[list[int]]:
     runs: list[list[int]] = [[]]
     high = 0.0
     for index, value in enumerate(values):
-        is_blip = index + 1 < len(values) and values[index + 1] > high  # missed by one census
-        if value < high / 2 and not is_blip:
+        if value < high / 2:
             runs.append([])
             high = 0.0
-        if value > 0 and value >= high / 2:
+        if value > 0:
             runs[-1].append(index)
             high = max(high, value)
     return [run for run in runs if run]

@@ -33,7 +33,7 @@ def test_gaps_around_a_bounded_buffer_give_one_line_and_no_finding():
     report = diagnose(run_of(beside_a_buffer(native=0, gaps=200)))
     assert report.findings == ()
     assert report.notes == (
-        "`buffer` grew by 97 MB. That is no leak: it stopped growing while the job went on.",
+        "`buffer` grew by 97 MB. labkit judged that bounded: it stopped growing while the job went on.",
     )
 
 
@@ -96,3 +96,16 @@ def test_breakdown_counts_each_rank_once_and_keeps_host_and_device_apart():
         ("host", "workers", 50),
         ("host", "the interpreter, libraries and temporaries", 750),
     ]
+
+
+@pytest.mark.parametrize(("is_freed", "holders"), [(False, ["kept"]), (True, [])])
+def test_holder_that_some_looks_do_not_see_is_released_only_if_memory_was_freed(is_freed, holders):
+    def at(step):
+        size = 80 * MB + step * 50_000
+        return (
+            look(step, tensors("kept", size))
+            if step % 40 == 0
+            else look(step, native=0 if is_freed else size)
+        )
+
+    assert [finding.holder for finding in diagnose(run_of(map(at, STEPS))).findings] == holders

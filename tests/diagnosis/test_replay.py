@@ -15,13 +15,19 @@ from labkit.model.trace import Trace
 RECORDINGS = sorted(Path(__file__).with_name("recordings").glob("*.json.xz"))
 SCRIPTS = scripts_in(CASES, [])
 runs_in = functools.cache(load_recordings)
+RUNS = {
+    f"{path.name.partition('.')[0]}/{name}": (path, name) for path in RECORDINGS for name in runs_in(path)
+}
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
-@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name.partition(".")[0])
+@pytest.mark.parametrize(("path", "name"), RUNS.values(), ids=RUNS)
 def test_recorded_run_gets_its_label(path, name):
     report = diagnose(decode(Trace, runs_in(path)[name]["trace"]))
     assert mistakes(encode(report), SCRIPTS[name]) == []
+
+
+def test_every_script_has_a_recording():
+    assert {name for _, name in RUNS.values()} == set(SCRIPTS)
 
 
 def test_recordings_name_no_folder_of_the_machine():

@@ -37,6 +37,15 @@ CASES = {
             def add(self, x): self.values.append(x)  # here
         """,
     ),
+    "in a function that its class calls": (
+        Wanted(["codebook", ".mean"], "", owners=["Codebook"]),
+        """
+        def blend(old, new):
+            old.lerp_(new, 0.1)  # here
+        class Codebook:
+            def forward(self, x): blend(self.mean, x)
+        """,
+    ),
     "under another name": (
         Wanted(["shared"], "", aliases=["sink"]),
         """

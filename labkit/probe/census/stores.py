@@ -60,8 +60,9 @@ class StoreFinder:
                 rebinds = isinstance(statement.node, ast.Assign) and receiver in map(
                     path_of, targets_of(statement.node)
                 )
-                for named in self._meanings(receiver, statement, 0 if rebinds and len(receiver) == 1 else 3):
-                    if fit := _fit(named, strength, path, statement, wanted):
+                depth = 0 if rebinds and len(receiver) == 1 else 3
+                for named, giver in self._meanings(receiver, statement, depth):
+                    if fit := _fit(named, strength, path, giver, wanted):
                         scores[statement] = max(scores[statement], fit)
         return self._best(scores, wanted.is_growing)
 
@@ -103,9 +104,9 @@ class StoreFinder:
             found += calls.pop(name, ())
         return set(found)
 
-    def _meanings(self, path: Path, statement: Statement, depth: int) -> Iterator[Path]:
-        """`path`, and what it stands for if it starts at a variable or argument that is an alias."""
-        yield path
+    def _meanings(self, path: Path, statement: Statement, depth: int) -> Iterator[tuple[Path, Statement]]:
+        """`path`, and what it stands for if it starts at an alias. Each comes with the line that wrote it."""
+        yield path, statement
         if path and depth:
             for origin, giver in self._origins.get((statement.function_name, path[0]), ()):
                 yield from self._meanings((*origin, *path[1:]), giver, depth - 1)
