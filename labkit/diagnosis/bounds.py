@@ -20,7 +20,7 @@ def bound_of(account: Account, ledger: Ledger) -> Bound | None:
         return "slack"
     if account.owner in ("copied", "garbage"):  # both have a ceiling, and neither is ever needed
         return None
-    if holding.role == "optimizer":
+    if holding.role == "optimizer" and not account.is_graph:
         return "optimizer"
     if account.ceiling is not None:
         room = account.device.limit if account.device else trace.room and trace.room.reachable
@@ -47,7 +47,7 @@ def _is_needless(account: Account) -> bool:
     """It is a fault even if it is freed in the end, since the peak is what must fit."""
     trend, role = account.trend, account.holding.role
     if role == "queue":  # unless the producer went on, and was held back
-        return trend.fate != "levelled" or trend.counter is None
+        return trend.fate != "levelled" or trend.counter is None or trend.kept < policy.FULL
     # A graph that waits for backward() is needed. Seen now and then, a window of them can look like one rise.
     calls = trend.backward_calls
     outlives_backward = (

@@ -39,9 +39,11 @@ class Ledger:
     def _holders(self, censuses: Sequence[Census]) -> Iterator[Account]:
         """In each branch of the tree, the innermost holder that grows. A parent keeps what is left."""
         taken: dict[str | None, list[Track]] = collections.defaultdict(list)
+        optimizers = {h.key for census in censuses for h in census.holdings if h.role == "optimizer"}
         for key, track in tracks_of(censuses).items():
             seen = [holding for holding in track if holding]
-            if seen[-1].in_forward or seen[-1].role == "garbage":
+            is_optimizer_state = any(key.startswith(f"{optimizer}.state") for optimizer in optimizers)
+            if seen[-1].in_forward or seen[-1].role == "garbage" or is_optimizer_state:
                 continue
             own = [
                 one and less(one, [inner[index] for inner in taken[key]]) for index, one in enumerate(track)

@@ -20,6 +20,7 @@ STEADY_RISES = 5  # for a finding with no variable behind it, or with no doubt
 REBUILDS = 12  # a single tensor that grows less often may only be the next phase's input
 NOISE = 0.005  # of the whole rise; a new high must gain more
 NEARLY_ALL = 0.95  # of the rise; the plateau begins there
+FULL = 0.8  # of its rise: a queue that stays this full is holding its producer back
 PLATEAU = 0.15  # of the rise's length: how long a plateau must last
 PAUSES = 2  # times the longest pause in the rise, since a leak of once per epoch is flat in between
 HICCUP_SECONDS = 1.0  # of the job's own time: a garbage collection, or the job's last lines

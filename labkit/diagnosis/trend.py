@@ -27,6 +27,7 @@ class Trend:
     rises: int
     counter: int | None  # which of STEP_UNITS advanced meanwhile
     fate: Fate
+    kept: float  # the share of the rise that was still there when it was last seen
 
     @property
     def is_leak(self) -> bool:
@@ -116,16 +117,19 @@ def _trend_in(
         return None
     top = next(index for index in run if values[index] >= base + policy.NEARLY_ALL * amount)
     counters = _advancing(moments[run[0]], moments[top])
+    kept = (values[run[-1]] - base) / amount
     fate: Fate
     if _has_levelled(trace, moments, [index for index in tops if index <= top], top, run[-1], counters):
         fate = "levelled"
-    elif policy.MOST * (base + amount) <= earlier_peak or values[run[-1]] < base + policy.MOST * amount:
+    elif policy.MOST * (base + amount) <= earlier_peak or kept < policy.MOST:
         fate = "released"  # it has come down, now or from about this height before
     elif run[-1] == len(values) - 1:
         fate = "growing"
+    elif counters and _stopped_unseen(trace, moments, run, amount, counters[0]):
+        fate = "levelled"
     else:
         fate = "ended-with-job" if _ended_soon_after(trace, moments, run[0], top, run[-1] + 1) else "released"
-    return Trend(moments, run[0], tops[-1], amount, len(jumps), counters[0] if counters else None, fate)
+    return Trend(moments, run[0], tops[-1], amount, len(jumps), counters[0] if counters else None, fate, kept)
 
 
 def _advancing(start: Moment, end: Moment) -> list[int]:
@@ -156,6 +160,16 @@ def _has_levelled(
         ):
             return False
     return True
+
+
+def _stopped_unseen(
+    trace: Trace, moments: Sequence[Moment], run: list[int], amount: float, clock: int
+) -> bool:
+    """Between the last look that saw it and the next, the samples show whether it went on growing."""
+    seen, gone = moments[run[-1]], moments[run[-1] + 1]
+    further = _work(moments, run[-1], run[-1] + 1, clock) / _work(moments, run[0], run[-1], clock)
+    sizes = [s.memory + s.device_memory for s in trace.samples if seen.seconds <= s.seconds <= gone.seconds]
+    return further > policy.MOST and bool(sizes) and max(sizes) - sizes[0] < policy.ENDING * further * amount
 
 
 def _ended_soon_after(trace: Trace, moments: Sequence[Moment], first: int, top: int, gone: int) -> bool:

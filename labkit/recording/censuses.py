@@ -24,7 +24,9 @@ from labkit.recording.notes import Notes
 MOST_CENSUSES = 240
 _NEW_HIGH = 3 * MB
 _WORKER_START_UP = 12 * MB
-_BYTES_PER_DESCRIPTOR = 100_000  # so that open files and workers piling up count as growth too
+# So that open files, threads and workers that pile up count as growth too.
+_BYTES_PER_DESCRIPTOR, _BYTES_PER_THREAD = 100_000, MB
+_PLATEAU_LOOKS = (1 / 6, 1 / 2)  # after a rise has ended, as shares of its length
 # Slow censuses would come too seldom to judge a short job, so the first ones come faster.
 _FIRST_LOOKS = 10
 _EAGER_SECONDS = 1.0
@@ -50,6 +52,7 @@ class _Schedule:
     looks: int = 0
     rises: int = 0  # looks that saw growth
     is_main: bool = True
+    plateau_looks: tuple[float, ...] = ()  # when they are due, however slow looks are
     gains: Gains = dataclasses.field(default_factory=Gains)
 
 
@@ -146,7 +149,7 @@ class Censuses:
         level = process.memory.anonymous or process.memory.rss
         if is_main:
             level += (process.memory.shmem or 0) + sample.device_memory
-            level += _BYTES_PER_DESCRIPTOR * _descriptors(process.pid) + _NEW_HIGH * len(sample.processes)
+            level += _weight_of_resources(process.pid) + _NEW_HIGH * len(sample.processes)
         schedule = self._schedules.setdefault(
             process.pid, _Schedule(level + (0 if is_main else _WORKER_START_UP))
         )
@@ -158,6 +161,10 @@ class Censuses:
         if level > schedule.high + _NEW_HIGH:
             schedule.high = level
             _note_growth(schedule, now)
+            length = now - (schedule.growing_since or now) if schedule.rises > 1 else 0
+            schedule.plateau_looks = tuple(now + share * length for share in _PLATEAU_LOOKS if length)
+        if any(schedule.asked_at < due <= now for due in schedule.plateau_looks):
+            return now - schedule.asked_at - self._interval
         if schedule.gains.needs_look_at(level) and (is_main or schedule.looks):
             return now - schedule.asked_at - self._interval  # also in a loop without steps
         since = schedule.growing_since
@@ -204,9 +211,10 @@ def _note_growth(schedule: _Schedule, now: float) -> None:
         schedule.growing_since = now
 
 
-def _descriptors(pid: int) -> int:
+def _weight_of_resources(pid: int) -> int:
     try:
-        return psutil.Process(pid).num_fds()
+        process = psutil.Process(pid)
+        return _BYTES_PER_DESCRIPTOR * process.num_fds() + _BYTES_PER_THREAD * process.num_threads()
     except psutil.Error:
         return 0
 

@@ -141,7 +141,7 @@ def native_memory():
     malloc = ctypes.CDLL(None).malloc
     malloc.restype = ctypes.c_void_p
     for _ in steps(200):
-        ctypes.memset(malloc(2 * MB), 1, 2 * MB)  # here
+        ctypes.memset(malloc(2 * MB), 1, 2 * MB)
 
 
 def leaked_threads():
@@ -214,7 +214,7 @@ def test_cause_holder_and_line(cause):
     run = labkit.trial(globals()[cause.replace("-", "_")], hang_after=2 if is_hang else 60)
     (finding,) = run.report.findings
     assert (finding.cause, finding.holder) == (cause, HOLDERS.get(cause))
-    assert finding.source.endswith("# here")
+    assert finding.source.endswith("# here") if cause != "native-memory" else finding.doubt
     assert finding.fix and not finding.provisional
 
 

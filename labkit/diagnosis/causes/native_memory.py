@@ -31,6 +31,7 @@ _FRAGMENTATION = dataclasses.replace(
     "`MALLOC_MMAP_THRESHOLD_=65536` makes malloc give large blocks back, at some cost in speed.",
     doubt="Fragmentation can level off later.",
 )
+_SAMPLED = " The line comes from sampling; on a busy machine it can be a slower line of the same loop."
 
 
 def explain(account: Account, ledger: Ledger) -> Fault | None:
@@ -46,7 +47,9 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     if account.trend.rises < policy.STEADY_RISES or (text is not _LEAK and ledger.leaks_beside(account)):
         return None
     share = account.growth / max(last.resident + last.device - first.resident - first.device, account.growth)
-    return Fault(text, facts={"share": share}, place=_line(account, ledger))
+    place = _line(account, ledger)
+    text = dataclasses.replace(text, doubt=text.doubt + _SAMPLED) if place else text
+    return Fault(text, facts={"share": share}, place=place)
 
 
 def _line(account: Account, ledger: Ledger) -> Frame | None:
