@@ -101,8 +101,7 @@ class Ledger:
             for census in censuses
         ]
         if trend := find_trend(trace, censuses, floors(unheld), 2 * policy.MANY, not trace.steps):
-            opener = next((census.opener for census in reversed(censuses) if census.opener), None)
-            opened = dataclasses.replace(NOBODY, files=round(trend.amount), place=opener)
+            opened = dataclasses.replace(NOBODY, files=round(trend.amount))
             yield _account("unattributed", "descriptors", trend, 0, opened, opened)
         censuses = [c for c in censuses if not trace.steps or trace.position(c) >= policy.WARM_UP_STEPS]
         rows = split_growth(censuses) if censuses and censuses[0].worker is None else {}

@@ -9,7 +9,7 @@ from labkit.diagnosis.ledger import Ledger
 
 _NAMED = Text(
     "Open files pile up: {name} keeps them open.",
-    'It holds {holding.files:open file}. That ends in "Too many open files".',
+    'The process has {open:open file}. That ends in "Too many open files".',
     "Close each file after use, with a `with` block, or keep its path and open it when it is needed. "
     "`PIL.Image.open` keeps its file open until the pixels are read.",
 )
@@ -28,6 +28,13 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     others = ledger.leaks_beside(account)
     if any(one.resource == "processes" for one in others):  # each has its pipes
         return None
+    looks = [census for census in ledger.trace.censuses if census.pid == account.pid]
+    opener = next((census.opener for census in reversed(looks) if census.opener), None)
     if account.owner == "holder":
-        return Fault(_NAMED)
-    return None if any(one.gained.files + one.gained.handles for one in others) else Fault(_UNNAMED)
+        place = None if account.holding.place_was_seen else opener
+        return Fault(_NAMED, facts={"open": account.censuses[-1].descriptors or 0}, place=place)
+    return (
+        None
+        if any(one.gained.files + one.gained.handles for one in others)
+        else Fault(_UNNAMED, place=opener)
+    )

@@ -27,7 +27,8 @@ _FRAGMENTATION = dataclasses.replace(
     _UNKNOWN,
     title="{grows}: the heap is fragmenting.",
     evidence=_UNKNOWN.evidence + " Most of it is free, in gaps that malloc cannot reuse or give back.",
-    fix="If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`. "
+    fix="If you keep a small tensor from each step, write them into one that is allocated beforehand. "
+    "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`. "
     "`MALLOC_MMAP_THRESHOLD_=65536` makes malloc give large blocks back, at some cost in speed.",
     doubt="Fragmentation can level off later.",
 )

@@ -1,6 +1,7 @@
 """The line of the job's, and perhaps of a library's, that is to blame for a holder."""
 
 import ast
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -21,7 +22,7 @@ from .uses import uses_of
 
 # The calls that make what a library then keeps.
 _MAKERS = ("figure", "subplots", "subplot_mosaic", "Popen", "Process", "Pool", "Thread", "Timer")
-_OPENERS = ("open", "mkstemp", "pipe", "dup", "socket", "File", "memmap", "mmap", "Pipe", "connect")
+_OPENS = re.compile(r"open|mkstemp|[pP]ipe|dup|socket|memmap|mmap|connect|\w*(File|Writer)\w*")
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def names_called(code: JobCode) -> set[str]:
 
 
 def line_that_opens(code: JobCode) -> Frame | None:
-    match = code.finder().find_call(lambda call: "".join(path_of(call.func)[-1:]) in _OPENERS)
+    match = code.finder().find_call(lambda call: bool(_OPENS.fullmatch("".join(path_of(call.func)[-1:]))))
     return code.frame_of(match)
 
 
