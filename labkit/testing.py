@@ -58,7 +58,7 @@ def assert_no_leak(
     if findings := leak_findings(
         Ledger(Trace(outcome="finished", samples=samples, censuses=censuses), allowed)
     ):
-        raise AssertionError("\n\n".join(map(str, findings)))
+        raise AssertionError("\n\n".join(str(dataclasses.replace(one, patch=None)) for one in findings))
 
 
 def _watch(step: Callable[[], object], steps: int, lightest: int) -> tuple[Census, ...]:

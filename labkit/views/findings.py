@@ -94,7 +94,7 @@ def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool 
     if finding.edit:
         rows.append(("", Code(finding.edit)))
     if finding.patch:
-        rows.append(("To apply", Paragraph("`labkit report --patch | git apply`")))
+        rows.append(("To apply", Paragraph("`labkit report --patch | git apply`, if the run was kept")))
     if finding.forecast:
         rows.append(("Forecast", Paragraph(describe_forecast(finding.forecast, finding.unit))))
     if finding.doubt:

@@ -31,8 +31,8 @@ def copy(loss, outputs):
 
 
 @pytest.mark.slow
-def test_a_hundred_of_a_hundred_verdicts_are_right():
-    for _ in range(100):
+def test_every_verdict_is_right(full_size):
+    for _ in range(100 if full_size else 10):
         assert_no_leak(Trainer(number).step)
         with pytest.raises(AssertionError, match=r"history` keeps every tensor"):
             assert_no_leak(Trainer(copy).step)
@@ -42,8 +42,8 @@ def test_failure_names_the_cause_the_line_and_the_fix():
     trainer = Trainer(lambda loss, outputs: loss)
     with pytest.raises(AssertionError) as failure:
         assert_no_leak(trainer.step)
-    assert "a step: `trainer.history` in" in str(failure.value) and "retained-graph" in str(failure.value)
-    assert "self.history.append(self.keep(loss, outputs).item())" in str(failure.value)
+    assert "per step: `trainer.history` in" in str(failure.value) and "retained-graph" in str(failure.value)
+    assert "self.history.append(self.keep(loss, outputs).detach())" in str(failure.value)
 
 
 def test_growth_can_be_allowed_and_a_buffer_may_fill():

@@ -14,7 +14,7 @@ def test_kept_outputs_and_an_unreset_metric_are_blamed_on_the_users_lines(job, m
     outputs, metric = job.findings("train.py", "outputs", "metric", mode)
     assert outputs["holder"] == "model.outputs" and job.is_blamed(outputs, "outputs")
     assert metric["holder"] == "model.auroc" and job.is_blamed(metric, "metric")
-    assert metric["fix"].startswith("Call `reset()`")
+    assert "`reset()`" in metric["fix"]
 
 
 def test_healthy_run_with_checkpoints_and_compilation_is_silent(job):

@@ -24,8 +24,8 @@ _BOUNDED_METRIC = "use a bounded form, such as `thresholds=200` for a curve."
 _FIXES = {
     "metric": "Call `reset()` after each `compute()`; Lightning does so only if you log the metric object "
     f"itself. If one epoch is already too much, {_BOUNDED_METRIC}",
-    "reset metric": "It is reset, but keeps too much between two resets. Reset it more often, "
-    f"or {_BOUNDED_METRIC}",
+    "reset metric": "If its `reset()` runs after each `compute()`, it keeps too much in between. "
+    f"Reset it more often, or {_BOUNDED_METRIC}",
     "predictions": "Reduce each batch before the Trainer keeps it, with `preprocess_logits_for_metrics`, "
     "or pass `batch_eval_metrics=True`. `eval_accumulation_steps` only moves the pile to the host.",
     "attention-cache": "Generate fewer tokens, or fewer sequences at once.",
