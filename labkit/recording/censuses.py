@@ -154,8 +154,8 @@ class Censuses:
             process.pid, _Schedule(level + (0 if is_main else _WORKER_START_UP))
         )
         schedule.is_main = is_main
-        if self._is_forced:
-            return now - schedule.asked_at
+        if self._is_forced:  # the job must get some time too, however slow looks are
+            return now - schedule.asked_at - schedule.pause / 2
         if not (is_main or schedule.looks) and self._growing_children() >= _CHILDREN_AT_ONCE:
             return -1
         if level > schedule.high + _NEW_HIGH:

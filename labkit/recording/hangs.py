@@ -17,6 +17,7 @@ _DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
 _PLUMBING = ("multiprocessing/", "concurrent/futures/", "threading.py", "queue.py", "selectors.py")
 _LOOK_AGAIN_SECONDS = 2.0
 _WATCH_LOOP_SECONDS, _LEAST_LOOKS_AT_LOOP = 0.5, 12
+_LOOP_PATIENCE_SECONDS = 3.0  # on a busy machine, one call in the loop can keep the GIL this long
 
 
 class HangWatch:
@@ -110,11 +111,11 @@ def look_at(link: Link, is_suspect: bool = False) -> StuckProcess:
 def _stack_down_to_its_loop(link: Link) -> tuple[Frame, ...]:
     """Calls that come and go between looks are not what is stuck: the loop that makes them is."""
     deadline = time.monotonic() + _WATCH_LOOP_SECONDS
-    stack = link.stack()
+    stack = link.stack(_LOOP_PATIENCE_SECONDS)
     looks = 0
     while link.is_listening and ((looks := looks + 1) <= _LEAST_LOOKS_AT_LOOP or time.monotonic() < deadline):
         time.sleep(random.uniform(0, 0.05))  # a steady pace could keep in step with the loop
-        lasting = _common_calls(stack, link.stack())
+        lasting = _common_calls(stack, link.stack(_LOOP_PATIENCE_SECONDS))
         if any(frame.is_user_code for frame in lasting):
             stack = lasting
     return stack

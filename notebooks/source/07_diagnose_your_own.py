@@ -214,6 +214,9 @@ assert [(finding.holder, finding.line) for finding in night.report.findings] == 
 # | `accumulated-objects` | Records, strings, figures or exceptions pile up. | Write them out, or close them. |
 # | `shared-memory-handles` | A worker's batch arrives in shared memory, with an open file. Keeping it keeps both. | `.clone()` the part that you keep. |
 # | `leaked-workers` | An iterator keeps its workers, and so does a loader with `persistent_workers=True`. | Reuse one, or drop each when done. |
+# | `prefetch-backlog` | A queue or a pool is filled faster than it is emptied. | Give it a `maxsize`, or wait for the oldest task. |
+# | `leaked-threads` | Threads wait for ever, and each keeps its variables. | Reuse one, or make each one end. |
+# | `leaked-files` | Files stay open, until "Too many open files". | Close each, or keep its path. |
 # | `native-memory` | It grows, and no Python object holds it: a cache for each input shape, fragmentation, or a C extension. | Pad to a few shapes; then `memray run --native`. |
 # | `fork-deadlock` | A worker waits for a lock or a thread that the fork did not copy. | `forkserver`; [lesson 02](02_opencv_deadlock.ipynb) |
 # | `stalled-worker` | A worker waits or loops for another reason, such as a read without a timeout. | Give that line a limit. |

@@ -31,7 +31,7 @@ def train(clears=False):
         optimizer.step()
         kept.append(torch.ones(10_000))
         Path("{name}.stepped").touch()
-        if clears:
+        if clears and len(kept) % 10 == 1:  # a busy browser would fall ever further behind at each step
             clear_output(wait=True)
             print("step", len(kept), flush=True)
         time.sleep(0.02)
