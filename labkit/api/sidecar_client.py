@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import queue
+import threading
 import warnings
 from collections.abc import Iterator
 
@@ -13,7 +14,7 @@ from labkit.probe.census.gauges import release_free_pages
 from labkit.probe.invitation import update_invitation
 from labkit.probe.probe import Probe, Role
 from labkit.probe.process import process
-from labkit.probe.threads import Flag, start_hidden_thread
+from labkit.probe.threads import Flag, signals_blocked, start_hidden_thread
 from labkit.probe.tracebacks import describe_ending, frames_of
 from labkit.recording.helpers import start_helper
 from labkit.recording.targets.block import BlockEnded, Listening
@@ -44,7 +45,11 @@ class SidecarClient:
             if not self._channel.poll(_PATIENCE_SECONDS):
                 raise EOFError
             address = self._channel.receive(Listening).address
-            start_hidden_thread(self._listen)
+            if request.view:  # IPython keeps a socket for each thread that displays, until it sees it end
+                with signals_blocked():
+                    threading.Thread(target=self._listen, name="labkit", daemon=True).start()
+            else:
+                start_hidden_thread(self._listen)
             release_free_pages()
             self._probe = process.connect(address, Role(is_whole_process=False, is_root=True))
             update_invitation()

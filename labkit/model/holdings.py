@@ -114,8 +114,6 @@ class DeviceLevel:
 
 @dataclass(frozen=True, slots=True)
 class Census:
-    OMIT_DEFAULTS: ClassVar[bool] = True
-
     holdings: tuple[Holding, ...] = ()  # the weightiest, each after its parent
     uses: Uses = Uses()
     uses_on_devices: Uses = Uses()  # a part of `uses`

@@ -115,7 +115,8 @@ def _is_plumbing(thread: threading.Thread) -> bool:
     """Threads that are made to be lost in a fork."""
     homes = type(thread).__module__, getattr(vars(thread).get("_target"), "__module__", None) or ""
     return any(
-        home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython")) for home in homes
+        home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython", "labkit.api"))
+        for home in homes
     )
 
 

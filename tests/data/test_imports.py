@@ -13,7 +13,7 @@ def test_the_datasets_stand_alone(run_script):
     """
     modules = run_script(source)
     assert not HEAVY & {name.partition(".")[0] for name in modules}
-    assert {name.split(".")[1] for name in modules if name.startswith("labkit.")} == {"data"}
+    assert {name.split(".")[1] for name in modules if name.startswith("labkit.")} == {"data", "model"}
 
 
 def test_shared_list_needs_only_the_standard_library(run_script):

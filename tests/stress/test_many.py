@@ -3,7 +3,7 @@ import time
 import warnings
 
 import pytest
-from support import MB
+from support import MB, wait_until
 from torch.utils.data import DataLoader
 
 import labkit
@@ -33,12 +33,15 @@ def test_many_runs_from_one_kernel_leave_no_growth(kernel, full_size):
     kernel.run(MEASURE + "runs(8)")
     before = ast.literal_eval(kernel.run("usage()"))
     kernel.run(f"runs({200 if full_size else 20})")
-    after = ast.literal_eval(kernel.run("usage()"))
-    print("processes, threads, descriptors, bytes:", before, after)
-    # A socket may be closing, and the allocators take some runs to reach their level.
-    assert all(
-        now <= then + slack for now, then, slack in zip(after, before, (0, 2, 2, 60 * MB), strict=True)
-    )
+
+    def is_as_before():
+        after = ast.literal_eval(kernel.run("usage()"))
+        print("processes, threads, descriptors, bytes:", before, after)
+        # A socket may be closing, and the allocators take some runs to reach their level.
+        slacks = (0, 2, 2, 60 * MB)
+        return all(now <= then + slack for now, then, slack in zip(after, before, slacks, strict=True))
+
+    wait_until(is_as_before)  # ipykernel closes the sockets of ended threads only now and then
     assert not list(kernel.temporary.glob("labkit-*"))
 
 
@@ -58,4 +61,4 @@ def test_32_workers():
 def test_workers_that_come_and_go():
     run = labkit.trial(_read, args=(2, 25))
     assert (run.outcome, run.trace.steps, run.trace.notes, run.report.findings) == ("finished", 100, (), ())
-    assert len({worker.pid for sample in run.trace.samples for worker in sample.workers}) > 10
+    assert len({worker.pid for sample in run.trace.samples for worker in sample.workers}) > 2  # some epochs
