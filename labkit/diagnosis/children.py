@@ -39,6 +39,14 @@ def child_accounts(trace: Trace, large: int) -> Iterator[Account]:
             yield Account("unattributed", "memory", trend, trend.amount, pid, rank, True)
 
 
+def grows_steadily(trace: Trace, worker: int, least: int) -> bool:
+    """By its samples. With many workers, each gets too few looks to tell."""
+    seen = [(sample, one) for sample in trace.samples for one in sample.workers if one.pid == worker]
+    sizes = highs(one.memory.anonymous or 0 for _, one in seen)
+    trend = find_trend(trace, [sample for sample, _ in seen], sizes, least)
+    return trend is not None and trend.is_leak
+
+
 def _processes(trace: Trace) -> Iterator[Account]:
     # Workers that start together are one rise, so only the last sample at each step counts.
     at_step = {sample.counts if trace.steps else sample.seconds // 1: sample for sample in trace.samples}

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from labkit.diagnosis import policy
 from labkit.diagnosis.account import NOBODY, Account, Owner, Resource, Track, less, tracks_of, with_best_line
-from labkit.diagnosis.children import child_accounts
+from labkit.diagnosis.children import child_accounts, grows_steadily
 from labkit.diagnosis.trend import Trend, find_trend, floors
 from labkit.model.holdings import Census, Holding
 from labkit.model.trace import Trace
@@ -64,6 +64,8 @@ class Ledger:
         is_gradual = self.trace.outcome not in ("finished", "running") and not self.trace.steps
         is_gradual &= (seen[-1].length or 0) - (seen[0].length or 0) >= policy.MANY
         is_gradual |= seen[-1].role == "attention-cache"  # it gains one token at a time
+        if censuses[0].worker is not None and seen[-1].total - seen[0].total >= self.large:
+            is_gradual |= grows_steadily(self.trace, censuses[0].pid, self.large)
         held = [holding or NOBODY for holding in track]
         series: dict[Resource, tuple[list[int], int]] = {
             "threads": ([one.threads for one in held], 2 * policy.MANY_TASKS),

@@ -109,3 +109,16 @@ def test_holder_that_some_looks_do_not_see_is_released_only_if_memory_was_freed(
         )
 
     assert [finding.holder for finding in diagnose(run_of(map(at, STEPS))).findings] == holders
+
+
+@pytest.mark.parametrize(("stops_at", "causes"), [(100, ["worker-cache"]), (50, [])])
+def test_samples_tell_whether_a_worker_with_two_looks_keeps_growing(stops_at, causes):
+    def sample(step):
+        size = BASE + min(step, stops_at) * MB
+        return Sample(step, (step, 0, 0, 0), size, (ProcessSample(7, Memory(size, size, private=size), 0),))
+
+    looks = tuple(
+        look(step, tensors("cache", min(step, stops_at) * MB), pid=7, worker=0) for step in (20, 90)
+    )
+    trace = Trace(outcome="finished", samples=tuple(map(sample, range(101))), censuses=looks)
+    assert [finding.cause for finding in diagnose(trace).findings if finding.holder] == causes
