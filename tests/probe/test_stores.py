@@ -106,3 +106,10 @@ def test_two_lines_that_are_equally_likely_are_not_certain(tmp_path):
     file.write_text("for x in xs:\n    if x: kept.append(1)\n    else: kept.append(2)\n")
     match = StoreFinder(Sources(), [str(file)], []).find(Wanted(["kept"], ""))
     assert (match.statement.line, match.is_alone) == (2, False)
+
+
+def test_aliases_of_aliases_do_not_multiply(tmp_path):
+    file = tmp_path / "library.py"
+    file.write_text("def step(state):\n" + "    state = state.inner\n" * 30 + "    state.append(1)\n")
+    finder = StoreFinder(Sources(), [str(file)], [])
+    assert len(list(finder._meanings(("state",), finder.statements[-1], 3))) < 100

@@ -15,6 +15,7 @@ ADDING_METHODS = frozenset(
 _ADDING_FUNCTIONS = ("heappush", "insort")
 _LOOKUPS = ("get", "setdefault", "items", "values")  # they give what is inside their receiver
 _ANY_KEY = "[]"
+_MOST_MEANINGS = 16  # of one name; in a large library, aliases of aliases would take minutes
 # How much a statement looks like adding to the holder.
 _ADDS, _FEEDS, _REPLACES, _USES, _RESETS = 8, 5, 4, 2, 1
 
@@ -106,10 +107,12 @@ class StoreFinder:
 
     def _meanings(self, path: Path, statement: Statement, depth: int) -> Iterator[tuple[Path, Statement]]:
         """`path`, and what it stands for if it starts at an alias. Each comes with the line that wrote it."""
-        yield path, statement
-        if path and depth:
-            for origin, giver in self._origins.get((statement.function_name, path[0]), ()):
-                yield from self._meanings((*origin, *path[1:]), giver, depth - 1)
+        found = [(path, statement, depth)]
+        for named, writer, steps_left in found:  # the nearest first
+            yield named, writer
+            origins = self._origins.get((writer.function_name, named[0]), []) if named and steps_left else []
+            for origin, giver in origins[: _MOST_MEANINGS - len(found)]:
+                found.append(((*origin, *named[1:]), giver, steps_left - 1))
 
 
 def _origins(statements: Sequence[Statement]) -> dict[tuple[str, str], list[tuple[Path, Statement]]]:
