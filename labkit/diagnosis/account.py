@@ -96,6 +96,11 @@ def _bridged(track: list[Holding | None], censuses: Sequence[Census]) -> Track:
     return track
 
 
+def gains_members(seen: Sequence[Holding]) -> bool:
+    """If so, it is the list around them that grows."""
+    return seen[-1].members > seen[0].members
+
+
 def with_best_line(holding: Holding, track: Track) -> Holding:
     placed = [one for one in reversed(track) if one and one.place]
     best = max(placed, key=lambda one: one.place_was_seen, default=holding)

@@ -5,19 +5,30 @@ import dataclasses
 from collections.abc import Iterator
 
 from labkit.diagnosis import policy
-from labkit.diagnosis.account import NOBODY, Account, with_best_line
-from labkit.diagnosis.trend import find_trend, highs
+from labkit.diagnosis.account import NOBODY, Account, gains_members, with_best_line
+from labkit.diagnosis.trend import Trend, find_trend, highs
 from labkit.model.holdings import Holding
 from labkit.model.trace import ProcessSample, Sample, Trace
 
+Series = list[tuple[Sample, ProcessSample]]  # one worker in each sample that has it
 
-def child_accounts(trace: Trace, large: int) -> Iterator[Account]:
-    yield from _processes(trace)
-    by_worker: dict[int, list[tuple[Sample, ProcessSample]]] = collections.defaultdict(list)
+
+def worker_series(trace: Trace) -> dict[int, Series]:
+    by_worker: dict[int, Series] = collections.defaultdict(list)
     for sample in trace.samples:
         for worker in sample.workers:
             if worker.memory.private is not None and worker.memory.anonymous is not None:
                 by_worker[worker.pid].append((sample, worker))
+    return by_worker
+
+
+def new_memory(trace: Trace, seen: Series, least: float) -> Trend | None:
+    sizes = highs(worker.memory.anonymous or 0 for _, worker in seen)
+    return find_trend(trace, [sample for sample, _ in seen], sizes, least)
+
+
+def child_accounts(trace: Trace, by_worker: dict[int, Series], large: int) -> Iterator[Account]:
+    yield from _processes(trace)
     containers = _containers(trace) if by_worker else []
     for pid, seen in by_worker.items():
         samples, sizes, rank = [pair[0] for pair in seen], [pair[1].memory for pair in seen], seen[0][1].rank
@@ -32,19 +43,10 @@ def child_accounts(trace: Trace, large: int) -> Iterator[Account]:
                 default=(0, NOBODY),
             )[1]
             yield Account("copied", "memory", trend, trend.amount, pid, rank, True, _placed(holding, trace))
-        new = highs(size.anonymous or 0 for size in sizes)
         held = highs(census.held for census in trace.censuses if census.pid == pid)[-1:]
-        trend = find_trend(trace, samples, new, policy.UNATTRIBUTED * large)
+        trend = new_memory(trace, seen, policy.UNATTRIBUTED * large)
         if trend and trend.amount > policy.WITH_GAPS * sum(held):
             yield Account("unattributed", "memory", trend, trend.amount, pid, rank, True)
-
-
-def grows_steadily(trace: Trace, worker: int, least: int) -> bool:
-    """By its samples. With many workers, each gets too few looks to tell."""
-    seen = [(sample, one) for sample in trace.samples for one in sample.workers if one.pid == worker]
-    sizes = highs(one.memory.anonymous or 0 for _, one in seen)
-    trend = find_trend(trace, [sample for sample, _ in seen], sizes, least)
-    return trend is not None and trend.is_leak
 
 
 def _processes(trace: Trace) -> Iterator[Account]:
@@ -58,8 +60,8 @@ def _processes(trace: Trace) -> Iterator[Account]:
     for census in trace.censuses:
         for holding in census.holdings:
             counts[census.pid, holding.key].append(holding)
-    gains = {key: max(one.processes for one in seen) - seen[0].processes for key, seen in counts.items()}
-    gains = {key: gain for key, gain in gains.items() if counts[key][-1].members <= counts[key][0].members}
+    holders = {key: seen for key, seen in counts.items() if not gains_members(seen)}
+    gains = {key: max(one.processes for one in seen) - seen[0].processes for key, seen in holders.items()}
     enough = max(policy.MOST * max(gains.values(), default=0), 2)
     first, last = samples[trend.first], samples[trend.peak]
     # The innermost holder that gained most of them.

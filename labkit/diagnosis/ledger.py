@@ -6,8 +6,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from labkit.diagnosis import policy
-from labkit.diagnosis.account import NOBODY, Account, Owner, Resource, Track, less, tracks_of, with_best_line
-from labkit.diagnosis.children import child_accounts, grows_steadily
+from labkit.diagnosis.account import (
+    NOBODY,
+    Account,
+    Owner,
+    Resource,
+    Track,
+    gains_members,
+    less,
+    tracks_of,
+    with_best_line,
+)
+from labkit.diagnosis.children import child_accounts, new_memory, worker_series
 from labkit.diagnosis.trend import Trend, find_trend, floors
 from labkit.model.holdings import Census, Holding
 from labkit.model.trace import Trace
@@ -16,11 +26,12 @@ from labkit.model.trace import Trace
 class Ledger:
     def __init__(self, trace: Trace, large: int | None = None) -> None:
         self.trace = trace
-        self.large = large or policy.large(trace)
         self.workers = max((len(sample.workers) for sample in trace.samples), default=0) or 1
         # A caller's own `large` is for variables, which are weighed exactly.
         self._usual = policy.large(trace)
-        self.accounts = list(child_accounts(trace, self._usual))
+        self.large = large or self._usual
+        self._worker_series = worker_series(trace)
+        self.accounts = list(child_accounts(trace, self._worker_series, self._usual))
         by_process = collections.defaultdict(list)
         for census in trace.censuses:
             by_process[census.pid].append(census)
@@ -40,6 +51,8 @@ class Ledger:
         """In each branch of the tree, the innermost holder that grows. A parent keeps what is left."""
         taken: dict[str | None, list[Track]] = collections.defaultdict(list)
         optimizers = {h.key for census in censuses for h in census.holdings if h.role == "optimizer"}
+        # With many workers, each gets too few looks to show that it grows steadily. Its samples do.
+        sampled = new_memory(self.trace, self._worker_series.get(censuses[0].pid, []), self.large)
         for key, track in tracks_of(censuses).items():
             seen = [holding for holding in track if holding]
             is_optimizer_state = any(key.startswith(f"{optimizer}.state") for optimizer in optimizers)
@@ -48,8 +61,8 @@ class Ledger:
             own = [
                 one and less(one, [inner[index] for inner in taken[key]]) for index, one in enumerate(track)
             ]
-            # If a list gains members, it is the list that grows.
-            found = self._first_trend(censuses, own) if seen[-1].members <= seen[0].members else None
+            is_gradual = bool(sampled and sampled.is_leak) or self._fills_between_looks(seen)
+            found = None if gains_members(seen) else self._first_trend(censuses, own, is_gradual)
             taken[seen[-1].parent] += [track] if found else taken[key]
             if found and (before := own[found[1].first]) and (after := own[found[1].peak]):
                 length = (after.length or 0) - (before.length or 0)
@@ -58,14 +71,15 @@ class Ledger:
                 if gained.processes < policy.LEAST_RISES and self._is_borne_out(account):
                     yield account
 
-    def _first_trend(self, censuses: Sequence[Census], track: Track) -> tuple[Resource, Trend] | None:
-        seen = [holding for holding in track if holding]
-        # Without steps to wait at, a job can fill its memory between two looks.
-        is_gradual = self.trace.outcome not in ("finished", "running") and not self.trace.steps
-        is_gradual &= (seen[-1].length or 0) - (seen[0].length or 0) >= policy.MANY
-        is_gradual |= seen[-1].role == "attention-cache"  # it gains one token at a time
-        if censuses[0].worker is not None and seen[-1].total - seen[0].total >= self.large:
-            is_gradual |= grows_steadily(self.trace, censuses[0].pid, self.large)
+    def _fills_between_looks(self, seen: Sequence[Holding]) -> bool:
+        """A job without steps is never held for a look, and `generate()` makes no step for a token."""
+        was_cut_short = self.trace.outcome not in ("finished", "running") and not self.trace.steps
+        has_many_more = (seen[-1].length or 0) - (seen[0].length or 0) >= policy.MANY
+        return (was_cut_short and has_many_more) or seen[-1].role == "attention-cache"
+
+    def _first_trend(
+        self, censuses: Sequence[Census], track: Track, is_gradual: bool
+    ) -> tuple[Resource, Trend] | None:
         held = [holding or NOBODY for holding in track]
         series: dict[Resource, tuple[list[int], int]] = {
             "threads": ([one.threads for one in held], 2 * policy.MANY_TASKS),

@@ -59,6 +59,7 @@ class Answers:
                 return Look(None)
             time.sleep(0.001)
         self.has_looked = True
+        self._hooks.pacer.gains.note_look()  # or the next step would ask for the same look again
         if question.is_last:  # there will be no other
             with contextlib.suppress(CopyFailed):
                 return self._looks.take(self.ended_frames, is_last=True)

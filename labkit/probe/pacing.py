@@ -46,7 +46,7 @@ class Pacer:
         self.listeners: set[object] = set()  # the probes whose recorders can ask for a look
         self.has_devices = False  # the probe's thread has read them, so that is safe
         self._read_at = 0.0
-        self._gains = Gains()
+        self.gains = Gains()
 
     def at_step(self) -> None:
         if monotonic() < self._read_at or not self.listeners:
@@ -54,8 +54,8 @@ class Pacer:
         before = thread_time()
         level = _resident() + (sum(device.allocated for device in read_devices()) if self.has_devices else 0)
         self._read_at = monotonic() + (thread_time() - before) / _DUTY
-        if self._gains.needs_look_at(level):
-            self._gains.note_look()
+        if self.gains.needs_look_at(level):
+            self.gains.note_look()
             self._await_look()
 
     def _await_look(self) -> None:

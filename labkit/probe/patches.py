@@ -21,13 +21,13 @@ def wrapped(original: Function, hook: Function) -> Function:
         try:
             return hook(original, *args, **kwargs)
         except BaseException as error:
-            _drop_own_frames(error)
+            drop_own_frames(error)
             raise
 
     return wrapper
 
 
-def _drop_own_frames(error: BaseException) -> None:
+def drop_own_frames(error: BaseException) -> None:
     entry = error.__traceback__
     while entry is not None and is_labkit_file(entry.tb_frame.f_code.co_filename):
         entry = entry.tb_next

@@ -15,7 +15,7 @@ from typing import Any
 from . import counters as slot
 from . import devices, pacing, patches
 from .counters import page
-from .patches import AfterImports, Function, Patch
+from .patches import AfterImports, Function, Patch, drop_own_frames
 from .source import origin_of
 
 _BATCH_LABEL, _OPTIMIZER_LABEL = "enumerate(DataLoader)#", "Optimizer.step#"
@@ -61,10 +61,15 @@ class StepHooks:
     def _wrap(self, owner: Any, name: str, hook: Function) -> None:
         self._undo.callback(Patch.around(owner, name, hook).remove)
 
+    def _replace(self, owner: Any, name: str, make: Callable[[Function], Function]) -> None:
+        """For what runs at every step. With the caches cold after a step, each extra call is felt."""
+        original = getattr(owner, name)
+        self._undo.callback(Patch(owner, name, functools.wraps(original)(make(original))).remove)
+
     def _hook_torch(self, torch: Any) -> None:
         # Loaders and optimizers label their work for the profiler.
-        self._wrap(torch.autograd.profiler.record_function, "__exit__", self._leave_label)
-        self._wrap(torch.autograd, "_engine_run_backward", self._run_backward)
+        self._replace(torch.autograd.profiler.record_function, "__exit__", self._counting_labels)
+        self._replace(torch.autograd, "_engine_run_backward", self._counting_backward)
         self._wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "_get_data", _await_worker)
         self._wrap(torch.utils.data._utils.worker.WorkerInfo, "__init__", _become_worker)
         self._model_calls = _ModelCalls(self)
@@ -105,31 +110,41 @@ class StepHooks:
             self.errands.pop()()
         if self._model_patch and page.values[index] - self._counts_before[index] >= 2:
             self._count_model_calls_of(None)  # there is a better unit now, which costs less
-        self.pace()
-
-    def pace(self) -> None:
         if not self.backward_passes:  # there is no look during one
             self.pacer.at_step()
 
-    def _leave_label(self, leave: Function, label: Any, *outcome: Any, **named: Any) -> Any:
-        result = leave(label, *outcome, **named)
-        name = getattr(label, "name", None)
-        if type(name) is str and outcome and outcome[0] is None:
-            if name.startswith(_BATCH_LABEL):
-                self._count(slot.BATCHES)
-            elif name.startswith(_OPTIMIZER_LABEL):
-                self._count(slot.OPTIMIZER_STEPS)
-        return result
+    def _counting_labels(self, leave: Function) -> Function:
+        def leave_label(label: Any, exc_type: Any, exc_value: Any, traceback: Any) -> Any:
+            try:
+                result = leave(label, exc_type, exc_value, traceback)
+                if exc_type is None and type(name := getattr(label, "name", None)) is str:
+                    if name.startswith(_BATCH_LABEL):
+                        self._count(slot.BATCHES)
+                    elif name.startswith(_OPTIMIZER_LABEL):
+                        self._count(slot.OPTIMIZER_STEPS)
+                return result
+            except BaseException as error:
+                drop_own_frames(error)
+                raise
 
-    def _run_backward(self, run: Function, *args: Any, **kwargs: Any) -> Any:
-        self.backward_passes += 1
-        try:
-            result = run(*args, **kwargs)
-        finally:
-            self.backward_passes -= 1
-        if kwargs.get("accumulate_grad"):  # `autograd.grad` is no step
-            self._count(slot.BACKWARD_CALLS)
-        return result
+        return leave_label
+
+    def _counting_backward(self, run: Function) -> Function:
+        def run_backward(*args: Any, **kwargs: Any) -> Any:
+            try:
+                self.backward_passes += 1
+                try:
+                    result = run(*args, **kwargs)
+                finally:
+                    self.backward_passes -= 1
+                if kwargs.get("accumulate_grad"):  # `autograd.grad` is no step
+                    self._count(slot.BACKWARD_CALLS)
+                return result
+            except BaseException as error:
+                drop_own_frames(error)
+                raise
+
+        return run_backward
 
 
 class _ModelCalls:
@@ -144,7 +159,8 @@ class _ModelCalls:
             self.root = id(module)
         if self.root == id(module):
             page.values[slot.MODEL_CALLS] += 1
-            self._hooks.pace()
+            if not self._hooks.backward_passes:
+                self._hooks.pacer.at_step()
 
 
 def _is_outermost_call(reader: FrameType) -> bool:

@@ -98,7 +98,8 @@ def _culprit(top: Departure | None, failed: Sequence[Departure]) -> Departure | 
     if ranks := [gone for gone in failed if gone.is_rank]:
         latest = max(gone.at for gone in ranks)
         together = [gone for gone in ranks if latest - gone.at < _ONE_FAILURE_SECONDS]
-        return min(together, key=lambda gone: gone.at)  # the others fail because it did
+        # The others fail because it did. Those that a launcher ends leave no error.
+        return min(together, key=lambda gone: (gone.at, gone.end.error is None))
     if top and top.end.error in _PASSED_ON:
         below = [gone for gone in reversed(failed) if gone.end.error not in _PASSED_ON]
         return next((gone for gone in below if gone.end.error), below[0] if below else top)

@@ -130,7 +130,7 @@ class Recorder:
         with self._sampling:
             self._job.admit()
             measured = None if self._breach else self._sampler.measure(self._job.links)
-            if measured is None:
+            if measured is None or self._is_over.is_set():  # the job may have begun to exit meanwhile
                 return None
             memory, processes = measured
             self._job.note_alive({process.pid for process in processes})

@@ -34,7 +34,7 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
         return None
     if holding.role == "cache":
         return Fault(_CACHE, edits.bounded_cache(holding))
-    if holding.name.startswith("matplotlib._pylab_helpers"):
+    if holding.role == "figures":
         return Fault(_FIGURES)
     if holding.in_library or holding.origin:
         return Fault(_IN_LIBRARY)

@@ -30,7 +30,7 @@ def _store(
     uses: tuple[Use, ...] = (),
     hits: int | None = None,
 ) -> Store | None:
-    is_cell, tree, lines = cell_name(file) or file.startswith("<"), sources.tree_of(file), _exact_lines(file)
+    tree, lines = sources.tree_of(file), _exact_lines(file)
     if not (tree and lines and isinstance(node, ast.stmt | ast.expr) and hasattr(node, "end_col_offset")):
         return None
     imports = [
@@ -45,13 +45,17 @@ def _store(
         if not alias.asname
     ]
     head = _span(first, lines) if first else None
-    return Store(None if is_cell else file, _span(node, lines), head, tuple(names), item, uses, hits)
+    return Store(None if _is_cell(file) else file, _span(node, lines), head, tuple(names), item, uses, hits)
+
+
+def _is_cell(file: str) -> bool:
+    return bool(cell_name(file)) or file.startswith("<")
 
 
 def _exact_lines(file: str) -> list[str]:
     """With their own line ends. Empty if they are not UTF-8, or not what was parsed."""
     parsed = linecache.getlines(file)
-    if cell_name(file) or file.startswith("<"):
+    if _is_cell(file):
         return parsed
     try:
         with open(file, encoding="utf-8", newline="") as stream:

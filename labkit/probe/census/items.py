@@ -2,6 +2,7 @@
 
 import dataclasses
 import typing
+from collections.abc import Iterable
 from typing import Any
 
 from ...model.source import Form, Item
@@ -11,9 +12,12 @@ from .kinds import Kind, Kinds
 
 _SAMPLES = 12
 _MOST_PARTS = 24
+_MOST_PLAIN_PARTS = 20_000
 _MOST_DEPTH = 6
 _SLICE_SHARE = 0.5
-_PLAIN = (str, bytes, int, float, bool, type(None))
+# Exact types, by id. A subclass would not come back from a comprehension.
+_PLAIN = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
+_NESTING = frozenset(map(id, (dict, list, tuple)))
 
 
 def item_of(holder: Any, kind: Kind) -> Item | None:
@@ -36,17 +40,28 @@ def _describe(thing: Any, kinds: Kinds, depth: int) -> Item:
             is_slice=any(view.visible < _SLICE_SHARE * view.size for view in views),
             is_shared=any(view.shared for view in views),
         )
-    if any(type(thing) is plain for plain in _PLAIN):
+    if _is_plain(thing):
         return Item("plain")
-    # A subclass would not come back from a comprehension.
-    if depth < _MOST_DEPTH and any(type(thing) is exact for exact in (dict, list, tuple)):
-        values = list(thing.values()) if kind.form == "dict" else thing
-        parts = tuple(_describe(value, kinds, depth + 1) for value in values[:_MOST_PARTS])
-        if all(part.form == "plain" for part in parts):
-            return Item("plain")
-        if len(values) <= _MOST_PARTS:
-            return Item(typing.cast(Form, kind.form), parts)
+    if depth < _MOST_DEPTH and id(type(thing)) in _NESTING and len(thing) <= _MOST_PARTS:
+        return Item(
+            typing.cast(Form, kind.form), tuple(_describe(part, kinds, depth + 1) for part in _parts(thing))
+        )
     return Item("error" if kind.trait == "error" else "other")
+
+
+def _is_plain(thing: Any) -> bool:
+    """Every part is looked at. With too many of them, the answer is no."""
+    found = [thing]
+    for part in found:
+        if id(type(part)) in _NESTING and len(found) + len(part) <= _MOST_PLAIN_PARTS:
+            found += _parts(part)
+        elif id(type(part)) not in _PLAIN:
+            return False
+    return True
+
+
+def _parts(thing: Any) -> Iterable[Any]:
+    return thing.values() if type(thing) is dict else thing  # type: ignore[no-any-return]
 
 
 def _outline(item: Item) -> Item:

@@ -31,12 +31,18 @@ def heavy_library_names(
         if time.process_time() > deadline:
             break
         for name, value in _variables(module, kinds):
-            kind = kinds.of(value)
-            if kind.form in _CAN_GROW and id(value) not in seen and length_of(value, kind) != 0:
+            if id(value) not in seen and _can_grow(value, kinds):
                 tally, graphed = weigher.weigh(value, _EFFORT)
                 if tally.total >= _HEAVY or graphed:
                     found.append(name)
     return found
+
+
+def _can_grow(value: Any, kinds: Kinds) -> bool:
+    kind = kinds.of(value)
+    if kind.form == "function":  # a decorator keeps its state in the closure
+        return value.__closure__ is not None
+    return kind.form in _CAN_GROW and length_of(value, kind) != 0
 
 
 def _variables(module: str, kinds: Kinds) -> Iterator[tuple[LibraryName, Any]]:
@@ -47,5 +53,5 @@ def _variables(module: str, kinds: Kinds) -> Iterator[tuple[LibraryName, Any]]:
             yield (module, name), value
         elif home_of(value) == module:
             for attribute, member in class_attributes(value):
-                if kinds.of(member).form in _CAN_GROW[:-1] and not attribute.startswith("__"):
+                if kinds.of(member).form != "instance" and not attribute.startswith("__"):
                     yield (module, name, attribute), member

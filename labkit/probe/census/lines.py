@@ -16,7 +16,7 @@ from .items import item_of
 from .job_code import JobCode
 from .kinds import class_files, class_names, file_of_class, home_of, module_namespace
 from .packages import is_installed, origin_at
-from .stores import Match, StoreFinder, Wanted, path_of
+from .stores import Match, StoreFinder, Wanted, name_called, path_of
 from .tree import Node, Tree
 from .uses import uses_of
 
@@ -87,7 +87,7 @@ def line_of_cycle(cycle: Cycle, code: JobCode) -> Found:
     if cycle.line:
         return Found(code.sources.statement_at(cycle.file, cycle.line, cycle.start))
     finder = code.finder(filter(is_user_file, [cycle.file]))
-    match = finder.find_call(lambda call: path_of(call.func)[-1:] == (cycle.start,))
+    match = finder.find_call(lambda call: name_called(call) == cycle.start)
     if match is None:
         return Found()
     store = store_of(match.statement, code.sources) if match.is_alone else None
@@ -95,13 +95,11 @@ def line_of_cycle(cycle: Cycle, code: JobCode) -> Found:
 
 
 def names_called(code: JobCode) -> set[str]:
-    return {
-        name for one in code.finder().statements for call in one.calls for name in path_of(call.func)[-1:]
-    }
+    return {name_called(call) for one in code.finder().statements for call in one.calls}
 
 
 def line_that_opens(code: JobCode) -> Frame | None:
-    match = code.finder().find_call(lambda call: bool(_OPENS.fullmatch("".join(path_of(call.func)[-1:]))))
+    match = code.finder().find_call(lambda call: bool(_OPENS.fullmatch(name_called(call))))
     return code.frame_of(match)
 
 
@@ -129,7 +127,7 @@ def _line_that_registers(hook: CodeType, table: str, code: JobCode) -> Origin | 
     """In the library that the hook is from. `._forward_hooks` is filled by `register_forward_hook`."""
 
     def fit(call: ast.Call) -> float:
-        name = "".join(path_of(call.func)[-1:])
+        name = name_called(call)
         return (name.startswith("register_") and name.endswith("hook")) + (name == f"register{table[1:-1]}")
 
     match = StoreFinder(code.sources, filter(is_installed, [hook.co_filename]), code.running).find_call(fit)

@@ -13,6 +13,7 @@ from ..clock import OwnClock
 from ..messages import Look
 from ..throwaway import CopyFailed, run_in_copy
 from .gauges import Gauges
+from .modules import Modules
 from .roots import Group
 from .taker import CensusTaker, without_subclasses
 
@@ -21,6 +22,7 @@ class Looks:
     def __init__(self, lightest: int = 100_000, clock: OwnClock | None = None) -> None:
         """Holders of less than `lightest` bytes are not listed."""
         self._taker = pickle.dumps(CensusTaker(lightest))  # what one copy leaves for the next
+        self._modules = Modules()
         self._has_failed = False
         self._clock = clock or OwnClock()
 
@@ -29,6 +31,7 @@ class Looks:
     ) -> Look:
         started, cpu_before = time.monotonic(), time.thread_time()
         try:
+            self._modules.catch_up()  # in the copy, touching each module would copy a page
             with self._clock.paused():
                 answer = run_in_copy(functools.partial(self._in_copy, Gauges.read(), ended, is_last, more))
         except CopyFailed:
@@ -47,7 +50,7 @@ class Looks:
         if self._has_failed:
             taker.put_off_searching()
         with without_subclasses():
-            census, has_grown = taker.take(gauges, ended, is_last, more)
+            census, has_grown = taker.take(gauges, self._modules, ended, is_last, more)
         text = json.dumps(encode(dataclasses.replace(census, own_seconds=own_seconds)))
         reading = self._clock.read()._replace(own=own_seconds)
         return pickle.dumps((pickle.dumps(taker), text, has_grown, time.process_time(), reading))

@@ -48,6 +48,10 @@ class Places:
                 history.found = found if found.place else history.found
         return growing
 
+    def has_risen_again(self, node: Node) -> bool:
+        """One rise without new entries is set-up, such as a model's gradients."""
+        return node.key in self._histories and self._histories[node.key].rises > 1
+
     def of(self, key: str) -> Found:
         history = self._histories.get(key)
         return history.found if history else Found()

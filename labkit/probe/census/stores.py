@@ -98,8 +98,7 @@ class StoreFinder:
         calls: dict[str | None, set[str]] = collections.defaultdict(set)
         for statement in self.statements:
             caller = None if self._is_running(statement.loop, statement.file) else statement.function_name
-            for call in statement.calls:
-                calls[caller].update(path_of(call.func)[-1:])
+            calls[caller].update(filter(None, map(name_called, statement.calls)))
         found = list(calls.pop(None, ()))
         for name in found:
             found += calls.pop(name, ())
@@ -134,7 +133,7 @@ def _origins(statements: Sequence[Statement]) -> dict[tuple[str, str], list[tupl
                 if isinstance(target, ast.Name):
                     origins[statement.function_name, target.id].append((origin, statement))
         for call in statement.calls:
-            if callee := parameters.get("".join(path_of(call.func)[-1:])):
+            if callee := parameters.get(name_called(call)):
                 given = [*zip(callee[1], call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]
                 for name, argument in given:
                     if name and (origin := path_of(argument)):
@@ -217,6 +216,11 @@ def path_of(node: ast.AST) -> Path:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _LOOKUPS:
         return path_of(ast.Subscript(node.func.value, node.args[0]) if node.args else node.func.value)
     return ()
+
+
+def name_called(call: ast.Call) -> str:
+    """`open` for `PIL.Image.open(path)`. Empty if what is called has no name."""
+    return "".join(path_of(call.func)[-1:])
 
 
 def targets_of(node: ast.Assign | ast.AugAssign | ast.AnnAssign) -> list[ast.AST]:

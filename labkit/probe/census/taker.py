@@ -38,6 +38,7 @@ _WEIGHING_SECONDS = 0.6
 _GRAPH_SECONDS = 0.3
 _SEARCH_SECONDS = 0.9
 _WORTH_A_SEARCH = 16_000_000
+_STEP_SWING = 4_000_000  # a look may or may not meet a small step's temporaries
 _MANY_DESCRIPTORS = 40
 
 
@@ -46,7 +47,6 @@ class CensusTaker:
         self._lightest = lightest
         self._places = Places(noticeable=3 * lightest)
         self._graphs = GraphScale()
-        self._modules = Modules()
         self._keys = DictKeys()
         self._library_names: list[LibraryName] = list(REGISTRIES)
         self._surveys_left = 0
@@ -57,17 +57,22 @@ class CensusTaker:
         self._descriptors_at_search = 0
 
     def take(
-        self, gauges: Gauges, ended: Sequence[FrameType], is_last: bool, more: Sequence[Group]
+        self,
+        gauges: Gauges,
+        modules: Modules,
+        ended: Sequence[FrameType],
+        is_last: bool,
+        more: Sequence[Group],
     ) -> tuple[Census, bool]:
-        """A census, and whether anything in it has grown."""
+        """A census, and whether anything in it keeps growing."""
         resident, mapped = gauges.resident_and_mapped()
         allocated = gauges.allocated or resident
         device = sum(level.allocated for level in gauges.devices)
         kinds, stacks = Kinds(), job_stacks(ended)
-        self._modules.catch_up()
-        code = JobCode(itertools.chain(*stacks), self._modules)
-        groups = [*root_groups(stacks, self._modules), *more, *map(library_group, self._library_names)]
-        tree, weigher = weigh_tree(groups, kinds, self._graphs, self._modules)
+        modules.catch_up()
+        code = JobCode(itertools.chain(*stacks), modules)
+        groups = [*root_groups(stacks, modules), *more, *map(library_group, self._library_names)]
+        tree, weigher = weigh_tree(groups, kinds, self._graphs, modules)
         if self._surveys_left:
             self._survey(tree, weigher, kinds, code)
         tree.nodes += thread_groups(weigher, kinds)
@@ -95,7 +100,8 @@ class CensusTaker:
             evaluating=records.is_evaluating(tree.nodes),
             counts=tuple(page.values[:STEP_COUNTERS]),
         )
-        return census, bool(growing) or is_unexplained
+        is_beyond_a_step = is_unexplained and self._unexplained[-1] - self._unexplained[0] >= _STEP_SWING
+        return census, is_beyond_a_step or any(map(self._places.has_risen_again, growing))
 
     def put_off_searching(self) -> None:
         """After a look has failed. The same search would most likely fail again."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ...model.source import Use
 from .statements import Function, Statement
-from .stores import ADDING_METHODS, Wanted, path_of, targets_of
+from .stores import ADDING_METHODS, Wanted, name_called, path_of, targets_of
 
 # What these return has no graph, and is no longer the object that was given.
 _METHODS_THAT_CUT = ("item", "detach", "tolist", "numpy", "format")
@@ -40,9 +40,7 @@ def uses_of(storing: Statement, wanted: Wanted, statements: Sequence[Statement])
 def _follow(names: set[str], statements: Sequence[Statement]) -> tuple[set[str], bool]:
     """The names whose values may be computed from `names`, and whether one goes where we cannot see."""
     functions = {s.function_name: s.function for s in statements if isinstance(s.function, Function)}
-    called = {
-        name for statement in statements for call in statement.calls for name in path_of(call.func)[-1:]
-    }
+    called = {name_called(call) for statement in statements for call in statement.calls}
     # A function that is returned is called under the name that it is given to.
     called.update(name for s in statements if isinstance(s.node, ast.Return) for name in _handed_on(s.node))
     derived, size = set(names), 0
@@ -56,7 +54,7 @@ def _follow(names: set[str], statements: Sequence[Statement]) -> tuple[set[str],
                 gives_back = isinstance(node, ast.Return) or isinstance(node.value, ast.Yield)
                 derived.update([statement.function_name] if gives_back else _stored_into(node))
             for call in statement.calls:
-                callee = functions.get("".join(path_of(call.func)[-1:]))
+                callee = functions.get(name_called(call))
                 if callee and any(_carries(part, derived) for part in (*call.args, *call.keywords)):
                     derived.update(argument.arg for argument in callee.args.args if argument.arg != "self")
     return derived, any(name in functions and name not in called for name in derived)
@@ -87,7 +85,7 @@ def _stored_into(node: ast.AST) -> Iterator[str]:
 
 
 def _is_backward(call: ast.Call, derived: set[str]) -> bool:
-    name = "".join(path_of(call.func)[-1:])
+    name = name_called(call)
     return ("backward" in name or name == "grad") and _carries(call, derived)
 
 
