@@ -10,7 +10,8 @@ _TEXT = Text(
     "It holds {holding.tensor_count:view} of {holding.tensors:size} in all, and with them "
     "{holding.pinned:size} more of storage.",
     "Store a copy of the slice: `.clone()` for a tensor, `.copy()` for an array. "
-    "Neither `.detach()` nor `.numpy()` copies.",
+    "Neither `.detach()` nor `.numpy()` copies. On the CPU, many small copies can fragment the heap; "
+    "writing them into one tensor that is allocated beforehand avoids that.",
     "04_appended_gpu_tensors",
 )
 
