@@ -9,6 +9,8 @@ from labkit.diagnosis import edits
 from labkit.diagnosis.patches import patch_for, without_overlaps
 from labkit.model.holdings import Holding
 from labkit.model.source import Item, Span, Store
+from labkit.probe.census.items import item_of
+from labkit.probe.census.kinds import Kinds
 
 GRAPH, PLAIN = Item("tensor", has_graph=True), Item("plain")
 
@@ -45,6 +47,12 @@ def detached(statement, item, name="kept", length=1, uses=()):
 )
 def test_edit_follows_the_type_of_what_is_stored(statement, item, expected):
     assert detached(statement, item) == expected
+
+
+@pytest.mark.parametrize(("last", "form"), [(1.5, "plain"), ({"a": [None]}, "plain"), (object(), "other")])
+def test_entry_is_plain_only_if_all_of_its_parts_are(last, form):
+    holder = [[*range(100), last]]
+    assert item_of(holder, Kinds().of(holder)) == Item(form)
 
 
 def test_graph_that_is_used_later_is_not_cut():

@@ -43,6 +43,13 @@ def test_native_leak_is_told_from_fragmentation(native, gaps, words):
     assert finding.cause == "native-memory" and words in finding.title
 
 
+@pytest.mark.parametrize(("outcome", "causes"), [("finished", []), ("over-budget", ["native-memory"])])
+def test_small_gaps_get_a_note_unless_the_job_ran_out(outcome, causes):
+    report = diagnose(run_of([look(s, gaps=150_000 * s) for s in STEPS], outcome))
+    assert [finding.cause for finding in report.findings] == causes
+    assert causes or ("the heap's gaps" in report.notes[0] and "bounded" not in report.notes[0])
+
+
 def test_small_python_leak_does_not_hide_a_native_one_or_its_line():
     lines = [
         GrowthLine(0, Frame("train.py", n), size, seen)

@@ -28,11 +28,22 @@ class Engine:
     def __init__(self):
         self.state = torch.ones(500_000)
         self.handlers = [self]  # reference-cycle
+
+def logged(function):
+    results = []
+    def wrapper(x):
+        results.append(function(x))  # accumulated-tensors
+    return wrapper
+
+@logged
+def double(x):
+    return 2 * x
 """
 CALLS = {
     "retained-graph": "net(torch.ones(250_000, 2))",
     "accumulated-hooks": "norms.Explainer(net)",
     "reference-cycle": "norms.Engine()",
+    "accumulated-tensors": "norms.double(torch.ones(500_000))",
 }
 
 

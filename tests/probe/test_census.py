@@ -153,6 +153,26 @@ def test_chain_of_half_a_million_nodes_is_diagnosed_and_freed(tmp_path):
     assert "`total` keeps autograd graphs" in job.stderr
 
 
+RISES = """
+import torch
+from labkit.probe.census.looks import Looks
+
+looks = Looks()
+for size in (100_000, 400_000, 700_000):
+    state = torch.ones(size)
+    print(looks.take().has_grown, end=" ")
+"""
+
+
+@pytest.mark.slow
+def test_one_rise_is_set_up_and_a_second_is_growth(tmp_path):
+    (tmp_path / "train.py").write_text(RISES)
+    job = subprocess.run(
+        [sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert job.stdout == "False False True ", job.stderr
+
+
 def test_fault_in_a_census_is_reported_and_the_job_goes_on(monkeypatch):
     monkeypatch.setattr(CensusTaker, "take", lambda *_: 1 / 0)
     with labkit.monitor() as run:
