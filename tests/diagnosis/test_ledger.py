@@ -10,6 +10,7 @@ from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.ledger import split_growth
 from labkit.model.frame import Frame
 from labkit.model.holdings import DeviceLevel, Uses
+from labkit.model.source import Span, Store
 from labkit.model.trace import DeviceSample, GrowthLine, Memory, ProcessSample, Sample, Trace
 
 STEPS = range(10, 1010, 10)
@@ -48,6 +49,14 @@ def test_small_gaps_get_a_note_unless_the_job_ran_out(outcome, causes):
     report = diagnose(run_of([look(s, gaps=150_000 * s) for s in STEPS], outcome))
     assert [finding.cause for finding in report.findings] == causes
     assert causes or ("the heap's gaps" in report.notes[0] and "bounded" not in report.notes[0])
+
+
+@pytest.mark.parametrize(("uses", "advice"), [((), "Call `reset()`"), (("reset",), "Reset it more often")])
+def test_advice_on_a_metric_knows_whether_it_is_reset(uses, advice):
+    store = Store("train.py", Span(1, "", "auroc.update(x, y)", "\n"), uses=uses)
+    looks = [look(s, tensors("auroc", 300_000 * s, role="metric", store=store)) for s in STEPS]
+    (finding,) = diagnose(run_of(looks)).findings
+    assert advice in finding.fix
 
 
 def test_small_python_leak_does_not_hide_a_native_one_or_its_line():
