@@ -69,15 +69,6 @@ class Account:
         return self.gained.tensor_count == 0 and self.gained.tensors > policy.MOST * self.gained.total
 
     @property
-    def is_gaps(self) -> bool | None:
-        """Whether most of it is free, between malloc's blocks. None where glibc's figures do not tell."""
-        first, last = self.censuses[0], self.censuses[-1]
-        if first.heap_gaps is None or last.heap_gaps is None or self.device:
-            return None
-        in_use = last.allocated - first.allocated - (last.held - first.held)
-        return in_use < self.growth / 2 <= last.heap_gaps - first.heap_gaps
-
-    @property
     def is_evaluating(self) -> bool:
         return all(census.evaluating for census in self.censuses)
 

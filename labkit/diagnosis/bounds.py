@@ -7,9 +7,7 @@ from labkit.diagnosis.account import Account
 from labkit.diagnosis.edits import builds_on_itself
 from labkit.diagnosis.ledger import Ledger
 
-Bound = Literal[
-    "capacity", "levelled", "released", "with-call", "replaced", "optimizer", "trickle", "slack", "gaps"
-]
+Bound = Literal["capacity", "levelled", "released", "with-call", "replaced", "optimizer", "trickle", "slack"]
 
 
 def bound_of(account: Account, ledger: Ledger) -> Bound | None:
@@ -20,9 +18,6 @@ def bound_of(account: Account, ledger: Ledger) -> Bound | None:
     )
     if account.owner == "slack":
         return "slack"
-    is_remainder = (account.owner, account.resource, account.is_worker) == ("unattributed", "memory", False)
-    if is_remainder and account.is_gaps and account.growth < policy.GAPS * ledger.large and not trace.ran_out:
-        return has_stopped or "gaps"
     if account.owner in ("copied", "garbage"):  # both have a ceiling, and neither is ever needed
         return None
     if holding.role == "optimizer" and not account.is_graph:

@@ -78,6 +78,25 @@ def bounded_cache(holding: Holding) -> Edit | None:
     return None
 
 
+def reuse_figure(holding: Holding) -> Edit | None:
+    """Closed figures would still wait for the garbage collector."""
+    store = holding.store
+    statement = _parse(store.statement.text) if store else None
+    if not (store and isinstance(statement, ast.Assign) and isinstance(call := statement.value, ast.Call)):
+        return None
+    given = [*call.args, *(keyword.value for keyword in call.keywords)]
+    # A figure that exists keeps its size, so each call must ask for the same.
+    is_constant = not any(isinstance(part, ast.Name) for value in given for part in ast.walk(value))
+    is_named = {"num", "clear"} & {one.arg for one in call.keywords} or (
+        call.args and _tail(call.func) == "figure"
+    )
+    if is_named or not is_constant:
+        return None
+    arguments = [*map(ast.unparse, [*call.args, *call.keywords]), f'num="line {store.statement.first_line}"']
+    new = f"{ast.unparse(call.func)}({', '.join(arguments)}, clear=True)"
+    return Edit(store, _replaced(store.statement.text, [(call, new)]))
+
+
 def collect_first(holding: Holding) -> Edit | None:
     store = holding.store
     indent = store.statement.before.rpartition("\n")[2] if store else ""

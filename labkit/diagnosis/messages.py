@@ -27,10 +27,6 @@ _BOUNDS: dict[Bound, str] = {
     "trickle": "that is only a few numbers per step",
     "slack": "it is memory that the job's variables had allocated earlier, or had freed",
 }
-_GAPS = (
-    "That is free memory in the heap's gaps, and too little for a finding. "
-    "If a longer run goes on growing, try `MALLOC_MMAP_THRESHOLD_=65536`."
-)
 
 
 class _Formatter(string.Formatter):
@@ -84,8 +80,8 @@ def finding_of(leak: Leak, forecast: Forecast | None, ledger: Ledger) -> Finding
 
 def note_on(account: Account, bound: Bound) -> str:
     subject = "{name}" if account.holding.name else "The process, but no variable in it,"
-    verdict = _GAPS if bound == "gaps" else f"labkit judged that bounded: {_BOUNDS[bound]}."
-    return _Formatter().format(f"{subject} grew by {{growth:size}}. {verdict}", **_facts(account))
+    template = f"{subject} grew by {{growth:size}}. labkit judged that bounded: {_BOUNDS[bound]}."
+    return _Formatter().format(template, **_facts(account))
 
 
 def _facts(account: Account) -> dict[str, Any]:

@@ -57,5 +57,4 @@ def _lines(text: str) -> list[str]:
 
 
 def _numbers(span: Span) -> range:
-    first = span.line + span.before.count("\n")
-    return range(first, first + span.text.count("\n") + 1)
+    return range(span.first_line, span.first_line + span.text.count("\n") + 1)

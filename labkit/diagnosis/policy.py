@@ -8,7 +8,6 @@ LARGE_SHARE = 0.0008  # of the job's limit: 20 MB of 25 GB
 LARGE_BYTES = 16 * MB, 32 * MB  # set-up reaches the lower one; a short trial must show the upper one
 WASTE = 2.4  # times large, for memory that is freed in the end but was never needed
 UNATTRIBUTED = 4.8  # times large: allocators and kernel caches settle below this
-GAPS = 12.0  # times large: keeping any small tensor at each step can leave this much in the heap's gaps
 MANY = 40  # hooks, open files or entries, which matter however light they are
 MANY_TASKS = 4  # threads or processes; loaders for training, validation and testing make three
 TRICKLE_BYTES = 256  # per step: a history of numbers

@@ -42,6 +42,11 @@ class Span:
     after: str
 
     @property
+    def first_line(self) -> int:
+        """Where `text` begins."""
+        return self.line + self.before.count("\n")
+
+    @property
     def line_end(self) -> str:
         return "\r\n" if "\r\n" in self.before + self.after else "\n"
 

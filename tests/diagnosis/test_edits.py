@@ -9,8 +9,11 @@ from labkit.diagnosis import edits
 from labkit.diagnosis.patches import patch_for, without_overlaps
 from labkit.model.holdings import Holding
 from labkit.model.source import Item, Span, Store
+from labkit.probe.census.excerpts import store_of
 from labkit.probe.census.items import item_of
 from labkit.probe.census.kinds import Kinds
+from labkit.probe.census.statements import Sources
+from labkit.probe.census.uses import is_only_saved
 
 GRAPH, PLAIN = Item("tensor", has_graph=True), Item("plain")
 
@@ -73,6 +76,35 @@ def test_patch_applies_with_its_import(tmp_path, between, end, last):
     expected = [lines[0], f"import gc{end}", *lines[1:-1], f"x = gc.collect(){last}"]
     assert (tmp_path / "my train.py").read_bytes() == "".join(expected).encode()
     assert without_overlaps([patch, patch]) == [patch]
+
+
+@pytest.mark.parametrize(
+    ("making", "later", "expected"),
+    [
+        ("plt.subplots()", "", 'plt.subplots(num="line 2", clear=True)'),
+        ("plt.subplots(2, dpi=90)", "", 'plt.subplots(2, dpi=90, num="line 2", clear=True)'),
+        ("plt.subplots(figsize=size)", "", None),
+        ("plt.subplots(num=None)", "", None),
+        ("plt.subplots()", "return fig", None),
+        ("plt.subplots()", "board.add(fig)", None),
+        ("plt.subplots()", "plt.show()", None),
+    ],
+)
+def test_figure_is_reused_only_if_it_is_just_saved(tmp_path, making, later, expected):
+    file = tmp_path / "train.py"
+    file.write_text(f"def draw():\n fig, ax = {making}\n ax.plot(x)\n fig.savefig(path)\n {later}\n")
+    sources = Sources()
+    statements = sources.of(str(file))
+    store = store_of(statements[0], sources) if is_only_saved(statements[0], statements) else None
+    edit = edits.reuse_figure(Holding("figs", "figs", store=store))
+    assert (edit and edit.text) == (expected and f"fig, ax = {expected}")
+
+
+def test_head_of_a_loop_gets_no_edit(tmp_path):
+    (tmp_path / "train.py").write_text("import torch\nfor batch in loader:\n    pass\n")
+    sources = Sources()
+    (head,) = sources.of(str(tmp_path / "train.py"))
+    assert store_of(head, sources) is None
 
 
 JOB = """\

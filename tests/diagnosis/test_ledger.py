@@ -44,13 +44,6 @@ def test_native_leak_is_told_from_fragmentation(native, gaps, words):
     assert finding.cause == "native-memory" and words in finding.title
 
 
-@pytest.mark.parametrize(("outcome", "causes"), [("finished", []), ("over-budget", ["native-memory"])])
-def test_small_gaps_get_a_note_unless_the_job_ran_out(outcome, causes):
-    report = diagnose(run_of([look(s, gaps=150_000 * s) for s in STEPS], outcome))
-    assert [finding.cause for finding in report.findings] == causes
-    assert causes or ("the heap's gaps" in report.notes[0] and "bounded" not in report.notes[0])
-
-
 @pytest.mark.parametrize(("uses", "advice"), [((), "Call `reset()`"), (("reset",), "Reset it more often")])
 def test_advice_on_a_metric_knows_whether_it_is_reset(uses, advice):
     store = Store("train.py", Span(1, "", "auroc.update(x, y)", "\n"), uses=uses)

@@ -17,6 +17,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import labkit
+from labkit.probe.census import places
 from labkit.probe.census.looks import Looks
 from labkit.probe.census.taker import CensusTaker
 
@@ -179,6 +180,16 @@ def test_fault_in_a_census_is_reported_and_the_job_goes_on(monkeypatch):
         result = 6 * 7
     assert (result, run.outcome) == (42, "finished")
     assert "ZeroDivisionError: division by zero, at labkit/probe/census/looks.py:" in run.report.notes[0]
+
+
+@pytest.mark.slow
+def test_fault_in_finding_a_line_costs_the_line_and_not_the_finding(monkeypatch):
+    monkeypatch.setattr(places, "line_of_holder", lambda *_: 1 / 0)
+    kept = []
+    with labkit.monitor() as run:
+        for _ in torch.utils.data.DataLoader(range(300)):
+            kept.append(torch.ones(500_000))
+    assert ("kept", None) in [(finding.holder, finding.line) for finding in run.report.findings]
 
 
 UNREADY_TYPE = """

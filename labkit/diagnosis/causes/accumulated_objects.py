@@ -16,7 +16,8 @@ _CACHE = dataclasses.replace(_TEXT, fix="Bound the cache.")
 _FIGURES = dataclasses.replace(
     _TEXT,
     title="{grows}: pyplot keeps every figure until it is closed.",
-    fix="Call `plt.close()` when you have saved or shown a figure.",
+    fix="Call `plt.close()` when you have saved or shown a figure. Or draw on one figure again and again, "
+    "which also spares the garbage collector.",
 )
 _LOADING = dataclasses.replace(
     _TEXT,
@@ -35,7 +36,7 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     if holding.role == "cache":
         return Fault(_CACHE, edits.bounded_cache(holding))
     if holding.role == "figures":
-        return Fault(_FIGURES)
+        return Fault(_FIGURES, edits.reuse_figure(holding))
     if holding.in_library or holding.origin:
         return Fault(_IN_LIBRARY)
     return Fault(_LOADING if trace.ran_out and not trace.steps else _TEXT, edits.without_traceback(holding))

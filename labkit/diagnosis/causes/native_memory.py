@@ -39,7 +39,11 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     if (account.owner, account.resource) != ("unattributed", "memory") or account.is_worker:
         return None
     first, last = account.censuses[0], account.censuses[-1]
-    text = {None: _UNKNOWN, True: _FRAGMENTATION, False: _LEAK}[account.is_gaps]
+    text = _UNKNOWN
+    if first.heap_gaps is not None and last.heap_gaps is not None and not account.device:
+        in_use = last.allocated - first.allocated - (last.held - first.held)
+        is_gaps = in_use < account.growth / 2 <= last.heap_gaps - first.heap_gaps
+        text = _FRAGMENTATION if is_gaps else _LEAK
     # Any leak drags gaps along, often several times its own size.
     if account.trend.rises < policy.STEADY_RISES or (text is not _LEAK and ledger.leaks_beside(account)):
         return None

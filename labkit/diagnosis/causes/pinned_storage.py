@@ -19,7 +19,8 @@ _TEXT = Text(
 def explain(account: Account, ledger: Ledger) -> Fault | None:
     if not account.is_pinned:
         return None
-    cures = account.gained.tensors < ledger.large / 2
+    may_fragment = not account.device and account.holding.tensor_count > account.holding.array_count
+    cures = account.gained.tensors < ledger.large / 2 and not may_fragment
     edit = edits.change_stored(
         account.holding, lambda item: edits.copy_of(item) * item.is_slice, ("source-changed",), cures
     )

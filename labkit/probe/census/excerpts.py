@@ -31,8 +31,8 @@ def _store(
     hits: int | None = None,
 ) -> Store | None:
     tree, lines = sources.tree_of(file), _exact_lines(file)
-    if not (tree and lines and isinstance(node, ast.stmt | ast.expr) and hasattr(node, "end_col_offset")):
-        return None
+    if not (tree and lines and isinstance(node, ast.stmt | ast.expr) and node.end_lineno):
+        return None  # the head of a `for` loop is no statement of the file
     imports = [
         top for top in tree.body if isinstance(top, ast.Import | ast.ImportFrom) and top.lineno < node.lineno
     ]

@@ -61,7 +61,7 @@ def _is_plain(thing: Any) -> bool:
 
 
 def _parts(thing: Any) -> Iterable[Any]:
-    return thing.values() if type(thing) is dict else thing  # type: ignore[no-any-return]
+    return thing.values() if type(thing) is dict else thing
 
 
 def _outline(item: Item) -> Item:

@@ -18,7 +18,7 @@ from .kinds import class_files, class_names, file_of_class, home_of, module_name
 from .packages import is_installed, origin_at
 from .stores import Match, StoreFinder, Wanted, name_called, path_of
 from .tree import Node, Tree
-from .uses import uses_of
+from .uses import is_only_saved, uses_of
 
 # The calls that make what a library then keeps.
 _MAKERS = ("figure", "subplots", "subplot_mosaic", "Popen", "Process", "Pool", "Thread", "Timer")
@@ -36,6 +36,8 @@ class Found:
 def line_of_holder(node: Node, is_growing: bool, tree: Tree, code: JobCode) -> Found:
     if node.role == "threads":
         return _line_that_starts(node, code)
+    if node.role == "figures":
+        return _line_that_draws(node, code)
     if node.role == "cache" and (found := line_of_cache(node, code)):
         return found
     scope, owner = node.scope, node.parent
@@ -132,6 +134,13 @@ def _line_that_registers(hook: CodeType, table: str, code: JobCode) -> Origin | 
 
     match = StoreFinder(code.sources, filter(is_installed, [hook.co_filename]), code.running).find_call(fit)
     return origin_at(match.statement.file, match.statement.line) if match else None
+
+
+def _line_that_draws(node: Node, code: JobCode) -> Found:
+    match = _call_into(node.scope.module, (), code)
+    is_safe = match and match.is_alone and is_only_saved(match.statement, code.finder().statements)
+    store = store_of(match.statement, code.sources) if match and is_safe else None
+    return Found(code.frame_of(match), store is not None, store=store)
 
 
 def _line_that_starts(node: Node, code: JobCode) -> Found:

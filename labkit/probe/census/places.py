@@ -27,6 +27,7 @@ class _History:
 class Places:
     def __init__(self, noticeable: int) -> None:
         self._noticeable = noticeable
+        self.skips_lines = False  # for one review, which counts as a try
         self._histories: dict[str, _History] = {}
 
     def review(self, nodes: list[Node], tree: Tree, code: JobCode) -> list[Node]:
@@ -44,8 +45,9 @@ class Places:
             if is_due and not history.found.is_certain and node.role != "garbage":
                 history.tries += 1
                 is_growing = history.rises > 0 or node.tally.resources >= _MANY_RESOURCES
-                found = line_of_holder(node, is_growing, tree, code)
+                found = Found() if self.skips_lines else line_of_holder(node, is_growing, tree, code)
                 history.found = found if found.place else history.found
+        self.skips_lines = False
         return growing
 
     def has_risen_again(self, node: Node) -> bool:

@@ -107,6 +107,7 @@ class CensusTaker:
         """After a look has failed. The same search would most likely fail again."""
         self._worth_a_search *= 4
         self._surveys_left = 0
+        self._places.skips_lines = True
 
     def _record(self, node: Node, code: JobCode) -> Holding:
         found = self._cycle[1] if node.role == "garbage" and self._cycle else self._places.of(node.key)

@@ -16,6 +16,9 @@ _FUNCTIONS_THAT_CUT = ("float", "int", "len", "str", "print")
 _CHANGING_METHODS = ADDING_METHODS | {"pop", "remove", "clear", "sort", "reverse", "popitem"}
 _READERS = ("len", "enumerate", "zip", "iter", "list", "tuple")
 _ERROR_READERS = ("__traceback__", "exc_info", "print_exception", "format_exception", "print_tb", "exception")
+_FIGURE_MAKERS = ("figure", "subplots")
+# These need each figure to be a new one. `clear` keeps a figure's layout and size.
+_NEED_NEW_FIGURES = ("show", "get_fignums", "tight_layout", "subplots_adjust", "set_size_inches")
 
 
 def uses_of(storing: Statement, wanted: Wanted, statements: Sequence[Statement]) -> tuple[Use, ...]:
@@ -35,6 +38,26 @@ def uses_of(storing: Statement, wanted: Wanted, statements: Sequence[Statement])
         "source-changed": _is_source_changed(storing, others),
     }
     return tuple(use for use, is_found in found.items() if is_found)
+
+
+def is_only_saved(making: Statement, statements: Sequence[Statement]) -> bool:
+    """Whether the figure that it makes is drawn on and saved, and goes nowhere else."""
+    node = making.node
+    if not (isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)):
+        return False
+    names = {target.id for target in targets_of(node) if isinstance(target, ast.Name)}
+    is_in_names = all(isinstance(target, ast.Name | ast.Tuple) for target in targets_of(node))
+    near = [one for one in statements if one is not making and making.function in (one.function, None)]
+    calls = [call for one in near for call in one.calls]
+    receivers = {id(part) for call in calls for part in ast.walk(call.func)}
+    parts = [part for one in near for part in ast.walk(one.node) if id(part) not in receivers]
+    return (
+        is_in_names
+        and name_called(node.value) in _FIGURE_MAKERS
+        and "savefig" in map(name_called, calls)
+        and not any(isinstance(part, ast.Name) and part.id in names for part in parts)
+        and not any(name_called(call) in _NEED_NEW_FIGURES for one in statements for call in one.calls)
+    )
 
 
 def _follow(names: set[str], statements: Sequence[Statement]) -> tuple[set[str], bool]:
