@@ -1,18 +1,22 @@
 """Edits and patches, from a real census of real source to what `git apply` makes of them."""
 
 import json
+import re
 import subprocess
 
 import pytest
+import torch
 
 from labkit.diagnosis import edits
 from labkit.diagnosis.patches import patch_for, without_overlaps
 from labkit.model.holdings import Holding
 from labkit.model.source import Item, Span, Store
 from labkit.probe.census.excerpts import store_of
-from labkit.probe.census.items import item_of
+from labkit.probe.census.items import item_of, item_of_all
 from labkit.probe.census.kinds import Kinds
+from labkit.probe.census.roots import Scope
 from labkit.probe.census.statements import Sources
+from labkit.probe.census.tree import Tree
 from labkit.probe.census.uses import is_only_saved
 
 GRAPH, PLAIN = Item("tensor", has_graph=True), Item("plain")
@@ -73,6 +77,8 @@ def test_patch_applies_with_its_import(tmp_path, between, end, last):
     patch = patch_for(edits.Edit(store, "x = gc.collect()", "gc"))
     (tmp_path / "my train.py").write_bytes("".join(lines).encode())
     subprocess.run(["git", "apply"], input=patch.encode(), cwd=tmp_path, check=True)
+    hunks = [(int(old), int(new)) for old, new in re.findall(r"@@ -(\d+),\d+ \+(\d+)", patch)]
+    assert [new - old for old, new in hunks] == [0, 1][: len(hunks)]  # git would forgive wrong numbers
     expected = [lines[0], f"import gc{end}", *lines[1:-1], f"x = gc.collect(){last}"]
     assert (tmp_path / "my train.py").read_bytes() == "".join(expected).encode()
     assert without_overlaps([patch, patch]) == [patch]
@@ -105,6 +111,23 @@ def test_head_of_a_loop_gets_no_edit(tmp_path):
     sources = Sources()
     (head,) = sources.of(str(tmp_path / "train.py"))
     assert store_of(head, sources) is None
+
+
+class Meter:
+    def __init__(self, total):
+        self.total = total
+
+
+@pytest.mark.parametrize(("other", "is_alike"), [(torch.ones(1), True), (0.5, False)])
+def test_line_that_fills_other_holders_needs_them_alike(other, is_alike):
+    one = torch.ones(2)
+    tree = Tree(Kinds(), {})
+    variables = {"a": Meter(one), "b": Meter(other), "logs": {"x": [one], "y": [other], "z": []}}
+    tree.name([(Scope("job"), list(variables.items()))])
+    nodes = {node.name: node for node in tree.nodes}
+    assert bool(item_of_all(nodes["a.total"], tree, is_any_key=False)) == is_alike
+    assert bool(item_of_all(nodes['logs["x"]'], tree, is_any_key=True)) == is_alike
+    assert item_of_all(nodes['logs["x"]'], tree, is_any_key=False) == Item("tensor")
 
 
 JOB = """\

@@ -52,6 +52,14 @@ def test_advice_on_a_metric_knows_whether_it_is_reset(uses, advice):
     assert advice in finding.fix
 
 
+@pytest.mark.parametrize(("role", "causes"), [("queue", ["prefetch-backlog"]), ("", [])])
+def test_backlog_is_a_finding_though_it_drains(role, causes):
+    looks = [
+        look(s, tensors("jobs", 3 * MB * max(min(s, 400 - s), 0), role=role)) for s in range(0, 1000, 20)
+    ]
+    assert [finding.cause for finding in diagnose(run_of(looks)).findings] == causes
+
+
 def test_small_python_leak_does_not_hide_a_native_one_or_its_line():
     lines = [
         GrowthLine(0, Frame("train.py", n), size, seen)

@@ -7,8 +7,9 @@ from typing import Any
 
 from ...model.source import Form, Item
 from .buffers import tensor_field, views_of_array, views_of_tensor
-from .contents import CONTAINERS, sample_of
+from .contents import CONTAINERS, length_of, named_parts, sample_of
 from .kinds import Kind, Kinds
+from .tree import Node, Tree
 
 _SAMPLES = 12
 _MOST_PARTS = 24
@@ -27,6 +28,30 @@ def item_of(holder: Any, kind: Kind) -> Item | None:
         return _describe(holder, kinds, 0)
     items = [_describe(entry[-1], kinds, 0) for entry in sample_of(holder, kind.form, _SAMPLES)]
     return items[0] if len(set(map(_outline, items))) == 1 else None
+
+
+def item_of_all(node: Node, tree: Tree, is_any_key: bool) -> Item | None:
+    """The holder's, if the others that the same line fills are alike, such as the other meters of a class."""
+    owner = node.parent
+    while owner and owner.parent and owner.kind.form in CONTAINERS:
+        owner = owner.parent
+    kinds, item = Kinds(), item_of(node.thing, node.kind)
+    if owner is None or item is None:
+        return item
+    peers = [other.thing for other in tree.nodes if _maker(other) is _maker(owner)]
+    for wanted in node.path[len(owner.path) :]:
+        is_any = wanted == "[i]" or (is_any_key and wanted.startswith("["))
+        parts = [part for peer in peers for part in named_parts(peer, kinds.of(peer))]
+        peers = [part for label, part in parts if is_any or label == wanted]
+    items = [item_of(peer, kinds.of(peer)) for peer in peers if length_of(peer, kinds.of(peer)) != 0]
+    return item if all(one and _outline(one) == _outline(item) for one in items) else None
+
+
+def _maker(node: Node) -> object:
+    """What objects that share their code have in common."""
+    if node.kind.form == "function":
+        return node.thing.__code__
+    return type(node.thing) if node.kind.form == "instance" else node.thing
 
 
 def _describe(thing: Any, kinds: Kinds, depth: int) -> Item:

@@ -12,7 +12,7 @@ from ..source import describe_line, is_user_file
 from .contents import attributes_of
 from .excerpts import store_of, store_of_cache
 from .garbage import Cycle
-from .items import item_of
+from .items import item_of_all
 from .job_code import JobCode
 from .kinds import class_files, class_names, file_of_class, home_of, module_namespace
 from .packages import is_installed, origin_at
@@ -54,7 +54,8 @@ def line_of_holder(node: Node, is_growing: bool, tree: Tree, code: JobCode) -> F
     own = None if is_librarys_variable else finder.find(wanted)
     if own and own.stores and own.is_alone and not scope.in_library:
         uses = uses_of(own.statement, wanted, finder.statements)
-        store = store_of(own.statement, code.sources, item_of(node.thing, node.kind), uses)
+        item = item_of_all(node, tree, own.has_variable_key)
+        store = store_of(own.statement, code.sources, item, uses)
         found = Found(code.frame_of(own), True, store=store)
     elif scope.caller and scope.in_library and not (own and own.stores):
         found = Found(code.sources.statement_at(*scope.caller), True)

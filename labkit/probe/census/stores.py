@@ -44,6 +44,13 @@ class Match:
         """As opposed to acting on something that has the holder inside."""
         return self.score >= _REPLACES
 
+    @property
+    def has_variable_key(self) -> bool:
+        """Like `history[name].append(x)`, which fills several holders."""
+        return any(
+            _ANY_KEY in path for path, strength in _effects(self.statement, True) if strength >= _REPLACES
+        )
+
 
 class StoreFinder:
     def __init__(self, sources: Sources, files: Iterable[str], running: Collection[tuple[str, int]]) -> None:
