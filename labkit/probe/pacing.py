@@ -15,7 +15,7 @@ from .devices import read_devices
 _LEAST_GAIN = 24_000_000
 _SHARE_GAINED = 0.25  # of the growth so far, so that 80 GB take 35 looks
 _DUTY = 0.002  # the most of the job's time that reading its size may take
-_PATIENCE_SECONDS = 2.0
+_MOST_NAPS, _NAP_SECONDS = 1000, 0.002
 
 _libc = ctypes.PyDLL(None)  # its calls keep the GIL, and raise nothing
 
@@ -45,7 +45,7 @@ class Pacer:
     def __init__(self) -> None:
         self.listeners: set[object] = set()  # the probes whose recorders can ask for a look
         self.has_devices = False  # the probe's thread has read them, so that is safe
-        self._read_at = 0.0
+        self._read_at = self._cost = 0.0
         self.gains = Gains()
 
     def at_step(self) -> None:
@@ -53,17 +53,19 @@ class Pacer:
             return
         before = thread_time()
         level = _resident() + (sum(device.allocated for device in read_devices()) if self.has_devices else 0)
-        self._read_at = monotonic() + (thread_time() - before) / _DUTY
+        cost = thread_time() - before
+        # One slow reading, as after a look, must not leave a fast leak unwatched.
+        self._read_at, self._cost = monotonic() + min(cost, self._cost) / _DUTY, cost
         if self.gains.needs_look_at(level):
             self.gains.note_look()
             self._await_look()
 
     def _await_look(self) -> None:
-        deadline = monotonic() + _PATIENCE_SECONDS
         page.values[WANTS_LOOK] = 1
         try:
-            while page.values[WANTS_LOOK] and self.listeners and monotonic() < deadline:
-                sleep(0.002)
+            naps = _MOST_NAPS  # not a deadline, which a long look would use up
+            while page.values[WANTS_LOOK] and self.listeners and (naps := naps - 1):
+                sleep(_NAP_SECONDS)
         finally:
             page.values[WANTS_LOOK] = 0
 

@@ -63,8 +63,10 @@ class HangWatch:
 
     def _progress(self, link: Link, links: Mapping[int, Link]) -> object:
         """A value that changes while `link` gets what it waits for, or None if it waits for nothing."""
-        if link.awaited_pid:
-            return link.deliveries
+        if awaited := link.awaited_pid:
+            # A spawned worker first imports torch, which can take longer than `hang_after`.
+            has_started = awaited in links and links[awaited].worker is not None
+            return link.deliveries, None if has_started else _cpu_ticks(awaited)
         if link.is_main and (children := _other_children(link, links)):
             # What a plain child delivers cannot be seen, but one that is blocked uses no CPU.
             blocked = [(child.pid, _cpu_ticks(child.pid)) for child in children if _is_on_lock(child.pid)]

@@ -59,7 +59,7 @@ def test_finding_has_the_users_call_and_the_librarys_line_and_no_edit(shell, cau
         "import norms\n"
         "gc.set_threshold(100_000)\n"
         "net = torch.nn.Sequential(torch.nn.Linear(2, 2), norms.Norm())\n"
-        "for _ in torch.utils.data.DataLoader(range(300)):\n"
+        "for _ in torch.utils.data.DataLoader(range(450)):\n"
         f"    {call}\n"
     )
     said = shell.run("run", "--json", "report.json", "train.py").stderr

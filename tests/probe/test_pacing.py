@@ -2,7 +2,7 @@
 
 from support import MB
 
-from labkit.probe import clock
+from labkit.probe import clock, pacing
 from labkit.probe.pacing import Gains
 
 
@@ -21,6 +21,24 @@ def test_small_growth_gets_several_looks_and_huge_growth_not_many_more():
 
 def test_memory_that_comes_and_goes_gets_one_look():
     assert looks_on_the_way([200, 900] * 100) == 1
+
+
+def test_one_slow_reading_does_not_put_off_the_next(monkeypatch):
+    now, costs = [0.0], [1e-5, 1e-2, 1e-5]
+
+    def read():
+        now[0] += costs.pop(0)
+        return 0
+
+    monkeypatch.setattr(pacing, "_resident", read)
+    for name in ("monotonic", "thread_time"):
+        monkeypatch.setattr(pacing, name, lambda: now[0])
+    pacer = pacing.Pacer()
+    pacer.listeners.add("a probe")
+    for _ in range(3):
+        pacer.at_step()
+        now[0] += 0.01
+    assert not costs
 
 
 def test_own_clock_leaves_out_pauses_and_waits_for_a_core(tmp_path, monkeypatch):
