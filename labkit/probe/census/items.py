@@ -32,10 +32,7 @@ def item_of(holder: Any, kind: Kind) -> Item | None:
 
 def item_of_all(node: Node, tree: Tree, is_any_key: bool) -> Item | None:
     """The holder's, if the others that the same line fills are alike, such as the other meters of a class."""
-    owner = node.parent
-    while owner and owner.parent and owner.kind.form in CONTAINERS:
-        owner = owner.parent
-    kinds, item = Kinds(), item_of(node.thing, node.kind)
+    owner, kinds, item = node.owner, Kinds(), item_of(node.thing, node.kind)
     if owner is None or item is None:
         return item
     peers = [other.thing for other in tree.nodes if _maker(other) is _maker(owner)]

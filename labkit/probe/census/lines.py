@@ -40,9 +40,7 @@ def line_of_holder(node: Node, is_growing: bool, tree: Tree, code: JobCode) -> F
         return _line_that_draws(node, code)
     if node.role == "cache" and (found := line_of_cache(node, code)):
         return found
-    scope, owner = node.scope, node.parent
-    while owner and owner.kind.form in ("list", "tuple", "dict"):
-        owner = owner.parent
+    scope, owner = node.scope, node.owner
     cls = type(owner.thing) if owner and owner.kind.form == "instance" else None
     aliases = tree.aliases.get(id(node.thing), ()) if node.kind.form != "tensor" else ()
     wanted = Wanted(node.path, scope.function, class_names(cls) if cls else (), aliases, is_growing)

@@ -47,10 +47,8 @@ class Looks:
     ) -> bytes:
         own_seconds = self._clock.read().own
         taker: CensusTaker = pickle.loads(self._taker)
-        if self._has_failed:
-            taker.put_off_searching()
         with without_subclasses():
-            census, has_grown = taker.take(gauges, self._modules, ended, is_last, more)
+            census, has_grown = taker.take(gauges, self._modules, ended, is_last, more, self._has_failed)
         text = json.dumps(encode(dataclasses.replace(census, own_seconds=own_seconds)))
         reading = self._clock.read()._replace(own=own_seconds)
         return pickle.dumps((pickle.dumps(taker), text, has_grown, time.process_time(), reading))

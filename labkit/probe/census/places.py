@@ -27,11 +27,13 @@ class _History:
 class Places:
     def __init__(self, noticeable: int) -> None:
         self._noticeable = noticeable
-        self.skips_lines = False  # for one review, which counts as a try
         self._histories: dict[str, _History] = {}
 
-    def review(self, nodes: list[Node], tree: Tree, code: JobCode) -> list[Node]:
-        """Compare with earlier censuses, and return the nodes that set a new high on their own account."""
+    def review(self, nodes: list[Node], tree: Tree, code: JobCode, skips_lines: bool) -> list[Node]:
+        """Compare with earlier censuses, and return the nodes that set a new high on their own account.
+
+        A search for a line that is skipped counts as a try.
+        """
         growing = self._growing(nodes)
         # These may matter before they are seen to grow.
         heavy = [
@@ -45,9 +47,8 @@ class Places:
             if is_due and not history.found.is_certain and node.role != "garbage":
                 history.tries += 1
                 is_growing = history.rises > 0 or node.tally.resources >= _MANY_RESOURCES
-                found = Found() if self.skips_lines else line_of_holder(node, is_growing, tree, code)
+                found = Found() if skips_lines else line_of_holder(node, is_growing, tree, code)
                 history.found = found if found.place else history.found
-        self.skips_lines = False
         return growing
 
     def has_risen_again(self, node: Node) -> bool:

@@ -63,8 +63,12 @@ class CensusTaker:
         ended: Sequence[FrameType],
         is_last: bool,
         more: Sequence[Group],
+        follows_failure: bool,
     ) -> tuple[Census, bool]:
         """A census, and whether anything in it keeps growing."""
+        if follows_failure:  # the same searches would most likely fail again
+            self._worth_a_search *= 4
+            self._surveys_left = 0
         resident, mapped = gauges.resident_and_mapped()
         allocated = gauges.allocated or resident
         device = sum(level.allocated for level in gauges.devices)
@@ -77,7 +81,7 @@ class CensusTaker:
             self._survey(tree, weigher, kinds, code)
         tree.nodes += thread_groups(weigher, kinds)
         nodes = records.notable(families(tree.nodes), self._lightest)
-        growing = self._places.review(nodes, tree, code)
+        growing = self._places.review(nodes, tree, code, skips_lines=follows_failure)
         roots = [node.tally for node in tree.nodes if node.parent is None]
         held = sum(tally.total for tally in roots)
         is_unexplained = self._note_unexplained(allocated + device - held + sum(t.shared for t in roots))
@@ -102,12 +106,6 @@ class CensusTaker:
         )
         is_beyond_a_step = is_unexplained and self._unexplained[-1] - self._unexplained[0] >= _STEP_SWING
         return census, is_beyond_a_step or any(map(self._places.has_risen_again, growing))
-
-    def put_off_searching(self) -> None:
-        """After a look has failed. The same search would most likely fail again."""
-        self._worth_a_search *= 4
-        self._surveys_left = 0
-        self._places.skips_lines = True
 
     def _record(self, node: Node, code: JobCode) -> Holding:
         found = self._cycle[1] if node.role == "garbage" and self._cycle else self._places.of(node.key)

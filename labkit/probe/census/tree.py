@@ -8,7 +8,7 @@ from typing import Any
 from ...model.holdings import Role
 from ..source import is_user_file
 from .buffers import tensor_field
-from .contents import length_of, named_parts
+from .contents import CONTAINERS, length_of, named_parts
 from .graphs import GraphScale
 from .kinds import Kind, Kinds, home_of, is_user_module
 from .roots import Group, Scope
@@ -44,6 +44,14 @@ class Node:
     @property
     def key(self) -> str:
         return self.family_key or f"{self.scope.key}:{''.join(self.path)}"
+
+    @property
+    def owner(self) -> "Node | None":
+        """Its nearest ancestor that is no container, or else the outermost one."""
+        owner = self.parent
+        while owner and owner.parent and owner.kind.form in CONTAINERS:
+            owner = owner.parent
+        return owner
 
 
 class Tree:
