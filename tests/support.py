@@ -14,6 +14,7 @@ import psutil
 
 MB = 10**6
 LABKIT = (sys.executable, "-m", "labkit")
+OTHER_PYTHONS = os.environ.get("LABKIT_TEST_PYTHONS", "").split()  # each with a torch of its own
 
 
 def wait_until(condition, seconds=120):
@@ -74,7 +75,7 @@ class Kernel:
     """An IPython kernel whose temporary files all go to `temporary`."""
 
     def __init__(self, folder):
-        from jupyter_client.manager import start_new_kernel  # the GPU tests run without Jupyter
+        from jupyter_client.manager import start_new_kernel  # the device tests run without Jupyter
 
         self.folder = folder
         self.temporary = Path(tempfile.mkdtemp())  # pytest's are too long for a fork server's socket

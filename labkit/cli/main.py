@@ -19,7 +19,7 @@ _COMMANDS = {
     "lab": "copy the lessons to a folder and open JupyterLab",
     "check": "say what this machine can reproduce and measure",
 }
-_NEED_UNIX = ("run", "watch", "leftovers")
+_NEED_UNIX = ("run", "watch", "leftovers", "check")
 _BAD_REQUEST = 2
 
 

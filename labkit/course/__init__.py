@@ -1,5 +1,9 @@
 """What the lessons import: generated data, diagrams and small measurements."""
 
+from labkit.model.errors import require_unix
+
+require_unix()
+
 from labkit.course.batches import draw_batches
 from labkit.course.checks import check
 from labkit.course.corpus import write_corpus
@@ -9,10 +13,11 @@ from labkit.course.graphs import draw_graph, graph_bytes
 from labkit.course.mysteries import guess, investigate, shape_chart
 from labkit.course.photos import photo_paths, write_image_folder, write_photos
 from labkit.course.recordings import begin
-from labkit.course.seat import fit_to_memory
+from labkit.course.seat import baseline, fit_to_memory
 from labkit.course.threads import wait_for_idle_threads
 
 __all__ = [
+    "baseline",
     "begin",
     "check",
     "diagram",

@@ -1,26 +1,28 @@
-"""Let one lesson run on CUDA, on MPS or in host memory."""
+"""Let one lesson run on a GPU or in host memory."""
 
 import torch
 
 from labkit.api.run import Run
 from labkit.model.units import parse_size
+from labkit.probe.devices import total_and_taken
+from labkit.system.accelerator import find_accelerator
 
 
 def pick_device() -> str:
-    """Return "cuda" or "mps" if there is one, and otherwise "cpu"."""
-    if torch.cuda.device_count():  # unlike is_available(), this leaves CUDA usable in later forks
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
+    """Return a device that PyTorch can compute on, such as "cuda" or "mps", and otherwise "cpu"."""
+    device = find_accelerator()
+    if device.problem:
+        print(f"PyTorch cannot use {device.kind}: {device.problem}. So this lesson runs on the CPU.")
+    return "cpu" if device.problem else device.kind
 
 
 def limit_device(device: str, size: int | str) -> None:
     """Make PyTorch raise its out-of-memory error beyond `size`. On the CPU, `max_memory` is the limit."""
     limit = parse_size(size)
-    if device == "cuda":
-        total = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
-        torch.cuda.set_per_process_memory_fraction(min(limit / total, 1.0))
-    elif device == "mps":
-        torch.mps.set_per_process_memory_fraction(min(limit / torch.mps.recommended_max_memory(), 1.0))
+    if device != "cpu":
+        place = torch.empty(1, device=device).device  # this also starts the device
+        total, _ = total_and_taken(place.type, place.index or 0)
+        torch.get_device_module(place).set_per_process_memory_fraction(min(limit / total, 1.0))
 
 
 def growth(run: Run) -> int:

@@ -4,7 +4,12 @@ import os
 
 import psutil
 
+from labkit.api.sessions import new_session
+from labkit.api.trial import HANG_AFTER, TIME_LIMIT, trial_settings
+from labkit.course.recordings import stand_ins
 from labkit.model.units import MB, format_size
+from labkit.recording.targets.shipping import pack_call
+from labkit.recording.targets.trial import ForkedCall
 from labkit.system.limits import memory_limit
 from labkit.system.memory import read_memory
 from labkit.system.processes import descendants
@@ -22,6 +27,15 @@ def fit_to_memory() -> tuple[float, int]:
     if room < _HALF_SIZE_NEEDS:
         print(f"Even that can take over {format_size(_HALF_SIZE_NEEDS)}. Shut other notebooks' kernels down.")
     return 1 if room >= _FULL_SIZE_NEEDS else 0.5, safe_budget()
+
+
+def baseline() -> int:
+    """The bytes that a trial takes when it does nothing. PyTorch's CUDA build about doubles them."""
+    if stand_ins:
+        return min(trace.samples[0].memory for trace in stand_ins.values())
+    with new_session(ForkedCall(pack_call(int, ())), trial_settings(None, HANG_AFTER, TIME_LIMIT)) as session:
+        session.follow(lambda: None)
+    return session.trace().peak
 
 
 def safe_budget(wanted: int = _LARGEST_BUDGET) -> int:

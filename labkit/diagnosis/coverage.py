@@ -28,7 +28,7 @@ def not_checked(trace: Trace) -> tuple[str, ...]:
         return ("anything, since no sample was taken",)
     if trace.watched_from_outside:
         return ("variables, devices and hangs, which cannot be seen from outside",)
-    parts = []
+    parts = list(dict.fromkeys(text for census in trace.censuses for text in census.unweighed))
     if trace.unprobed:
         parts.append(f"the inside of {plural(trace.unprobed, 'Python program')} ({_WHY_NO_PROBE})")
     elif not trace.censuses and trace.outcome != "running":

@@ -135,6 +135,7 @@ class Census:
     own_seconds: float | None = None  # without looks and waits for a core; only differences mean anything
     counts: tuple[int, ...] = ()
     opener: Frame | None = None  # while descriptors pile up, the likeliest line to open them
+    unweighed: tuple[str, ...] = ()  # what this PyTorch would not let labkit measure
 
     @property
     def device(self) -> int:

@@ -48,7 +48,7 @@ class Answers:
             self._reviewed_at = time.monotonic()
             self._hooks.review()
         devices = tuple(read_devices())
-        self._hooks.pacer.has_devices = bool(devices)
+        self._hooks.pacer.devices = tuple(device.name for device in devices)
         return Status(devices, collectives_begun(), *rank_and_world_size())
 
     def _census(self, question: AskCensus) -> Look:

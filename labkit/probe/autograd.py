@@ -1,7 +1,9 @@
 """Read an autograd node without changing it or running anything."""
 
 import functools
+import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from .devices import loaded_torch
@@ -12,21 +14,41 @@ def inputs_of(node: Any) -> list[Any]:
 
 
 def saved_tensors(node: Any) -> Iterator[Any]:
-    """What `node` still keeps for the backward pass. A value that a hook packed is left out.
-
-    `_saved_*` would unpack them, which under activation checkpointing runs the forward pass again.
-    """
-    tensor_type = loaded_torch().Tensor
+    """What `node` still keeps for the backward pass. A value that a hook packed is left out."""
+    torch = loaded_torch()
+    read = _read_in_place if hasattr(torch._C._autograd.SavedTensor, "data") else _unpack_without_hooks
     kind: Any = type(node)
     for name in _saved_fields(kind):
         try:
-            saved = getattr(node, name)
-        except RuntimeError:  # a custom Function's, once freed
+            values = read(node, name)
+        except RuntimeError:  # it is freed, or packed
             continue
-        for slot in saved if isinstance(saved, tuple) else (saved,):
-            data = getattr(slot, "data", None)
-            if issubclass(type(data), tensor_type):
-                yield data
+        yield from (value for value in values if issubclass(type(value), torch.Tensor))
+
+
+def _read_in_place(node: Any, name: str) -> list[Any]:
+    return [slot.data for slot in _each(getattr(node, name)) if slot is not None]
+
+
+def _unpack_without_hooks(node: Any, name: str) -> list[Any]:
+    """For torch before 2.10. A hook is stopped as it is called: checkpointing's would run the model again."""
+
+    def refuse(_frame: FrameType, event: str, _: object) -> None:
+        if event == "call":
+            raise RuntimeError
+
+    is_custom = name == "_raw_saved_tensors" and hasattr(type(node), "saved_tensors")
+    field, profiler = "saved_tensors" if is_custom else name.removeprefix("_raw"), sys.getprofile()
+    sys.setprofile(refuse)
+    try:
+        saved = getattr(node, field)
+    finally:
+        sys.setprofile(profiler)
+    return _each(saved)
+
+
+def _each(saved: Any) -> list[Any]:
+    return list(saved) if type(saved) is tuple else [saved]
 
 
 @functools.lru_cache(maxsize=1024)

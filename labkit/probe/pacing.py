@@ -10,11 +10,13 @@ import os
 from time import monotonic, sleep, thread_time  # as they are before the job patches them
 
 from .counters import WANTS_LOOK, page
-from .devices import read_devices
+from .devices import allocated_on, kinds_in_use
 
 _LEAST_GAIN = 24_000_000
 _SHARE_GAINED = 0.25  # of the growth so far, so that 80 GB take 35 looks
 _DUTY = 0.002  # the most of the job's time that reading its size may take
+# A device can fill up in milliseconds, so after a look it is read at every step, for this much CPU time.
+_CLOSE_WATCH_SECONDS = 0.1
 _MOST_NAPS, _NAP_SECONDS = 1000, 0.002
 
 _libc = ctypes.PyDLL(None)  # its calls keep the GIL, and raise nothing
@@ -44,21 +46,26 @@ class Gains:
 class Pacer:
     def __init__(self) -> None:
         self.listeners: set[object] = set()  # the probes whose recorders can ask for a look
-        self.has_devices = False  # the probe's thread has read them, so that is safe
-        self._read_at = self._cost = 0.0
+        self.devices: tuple[str, ...] = ()  # the probe's thread has read these, so that is safe
+        self._kinds: list[str] = []
+        self._read_at = self._cost = self._close_watch = 0.0
         self.gains = Gains()
 
     def at_step(self) -> None:
         if monotonic() < self._read_at or not self.listeners:
             return
         before = thread_time()
-        level = _resident() + (sum(device.allocated for device in read_devices()) if self.has_devices else 0)
+        level, kinds = _resident() + sum(map(allocated_on, self.devices)), kinds_in_use()
         cost = thread_time() - before
         # One slow reading, as after a look, must not leave a fast leak unwatched.
         self._read_at, self._cost = monotonic() + min(cost, self._cost) / _DUTY, cost
-        if self.gains.needs_look_at(level):
+        self._close_watch -= cost
+        if self.gains.needs_look_at(level) or kinds != self._kinds:
+            self._kinds, self._close_watch = kinds, _CLOSE_WATCH_SECONDS
             self.gains.note_look()
             self._await_look()
+        if kinds and self._close_watch > 0:
+            self._read_at = 0
 
     def _await_look(self) -> None:
         page.values[WANTS_LOOK] = 1

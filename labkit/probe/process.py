@@ -5,7 +5,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .counters import WORKER_NUMBER, page
@@ -48,6 +48,11 @@ class _Process:
                 with contextlib.suppress(Exception):  # the recording is over, or no thread can start
                     self.connect(address, role)
 
+    def at_next_step(self, errand: Callable[[], None]) -> None:
+        """The job's own thread calls it."""
+        if hooks := self._hooks:
+            hooks.errands.append(errand)
+
     def tidy(self) -> None:
         """Once the last probe has closed, take every hook out again."""
         with self._changing:
@@ -83,7 +88,7 @@ class _Process:
         page.reset()
         dumps.leave_to_parent()
         if self._hooks:
-            self._hooks.backward_passes, self._hooks.pacer = 0, Pacer()
+            self._hooks.backward_passes, self._hooks.pacer, self._hooks.errands = 0, Pacer(), []
         caller = sys._getframe().f_back
         if caller is None or caller.f_code.co_name != "_execute_child":  # subprocess runs a program next
             self.join(addresses, Role(is_child=True, lost_threads=self._threads_at_fork))

@@ -13,7 +13,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from . import counters as slot
-from . import devices, pacing, patches
+from . import pacing, patches
 from .counters import page
 from .patches import AfterImports, Function, Patch, drop_own_frames
 from .source import origin_of
@@ -28,6 +28,7 @@ class StepHooks:
         self.errands: list[Callable[[], None]] = []  # for the job's own thread, at its next step
         self.pacer = pacing.Pacer()
         self._undo = contextlib.ExitStack()
+        self._swap_compiler: Callable[[object], object] = lambda _: None  # until Dynamo is imported
         self._model_calls: _ModelCalls | None = None
         self._model_patch: Patch | None = None
         self._counts_seen: list[int] = []
@@ -80,9 +81,10 @@ class StepHooks:
 
     def _hide_from_compiler(self, dynamo: Any) -> None:
         # Between two compiled graphs, Dynamo would compile any Python function that is called.
-        for module in (sys.modules[__name__], patches, pacing, devices):
+        for module in (sys.modules[__name__], patches):
             for code in _code_of(module):
                 dynamo.eval_frame.skip_code(code)
+        self._swap_compiler = sys.modules["torch"]._C._dynamo.eval_frame.set_eval_frame
 
         def leave_traced_code() -> None:
             if self._model_patch:
@@ -106,12 +108,20 @@ class StepHooks:
 
     def _count(self, index: int) -> None:
         page.values[index] += 1
-        while self.errands:
-            self.errands.pop()()
         if self._model_patch and page.values[index] - self._counts_before[index] >= 2:
             self._count_model_calls_of(None)  # there is a better unit now, which costs less
-        if not self.backward_passes:  # there is no look during one
-            self.pacer.at_step()
+        self.after_step()
+
+    def after_step(self) -> None:
+        swap = self._swap_compiler
+        compiler = swap(None)  # what is called from here is not the job's code
+        try:
+            while self.errands:
+                self.errands.pop()()
+            if not self.backward_passes:  # there is no look during one
+                self.pacer.at_step()
+        finally:
+            swap(compiler)
 
     def _counting_labels(self, leave: Function) -> Function:
         def leave_label(label: Any, exc_type: Any, exc_value: Any, traceback: Any) -> Any:
@@ -159,8 +169,7 @@ class _ModelCalls:
             self.root = id(module)
         if self.root == id(module):
             page.values[slot.MODEL_CALLS] += 1
-            if not self._hooks.backward_passes:
-                self._hooks.pacer.at_step()
+            self._hooks.after_step()
 
 
 def _is_outermost_call(reader: FrameType) -> bool:

@@ -9,14 +9,11 @@ import sys
 from dataclasses import dataclass
 
 from labkit.model.units import GB, format_size
+from labkit.system.accelerator import find_accelerator
 from labkit.system.limits import memory_limit
 from labkit.system.memory import read_memory
 from labkit.system.native import find_py_spy, native_stack
 from labkit.system.nvml import read_gpus
-
-_ASK_TORCH = (
-    "import torch; print(torch.__version__, torch.cuda.device_count(), torch.backends.mps.is_available())"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +38,7 @@ def opencv_gap() -> str:
 
 
 def _start_method() -> Ability:
-    default, *_ = methods = multiprocessing.get_all_start_methods()
-    if "fork" not in methods:
-        return Ability("start method", default, "Nothing can be recorded without fork. Use WSL 2.")
+    default = multiprocessing.get_all_start_methods()[0]
     gap = (
         ""
         if default == "fork"
@@ -111,17 +106,17 @@ def _ptrace() -> Ability:
 
 
 def _gpu() -> Ability:
-    answer = subprocess.run([sys.executable, "-c", _ASK_TORCH], capture_output=True, text=True)
-    if answer.returncode:
-        return Ability("GPU", "PyTorch does not load", "No lesson runs. Install torch with pip.")
-    version, count, has_mps = answer.stdout.split()[-3:]
+    device, on_host = find_accelerator(), "Lessons 03, 04 and 06 show the same failures in host memory."
     names = ", ".join(f"{gpu.name} ({format_size(gpu.total)})" for gpu in read_gpus())
-    if int(count) or has_mps == "True":
-        return Ability("GPU", names or ("MPS" if has_mps == "True" else f"{count} CUDA"))
+    if device.kind == "cpu" and device.problem:
+        return Ability("GPU", "PyTorch does not load", "No lesson runs. Install torch with pip.")
+    if device.problem:
+        remedy = "Update the driver, or install a build of PyTorch that supports this card."
+        gap = f"PyTorch cannot compute on it: {device.problem}. {remedy} Until then: {on_host}"
+        return Ability("GPU", names or device.kind, gap)
+    if device.kind != "cpu":
+        return Ability("GPU", names or device.kind)
     if names:
-        return Ability(
-            "GPU",
-            names,
-            f"PyTorch {version} cannot use it. Install a CUDA build, and check CUDA_VISIBLE_DEVICES.",
-        )
-    return Ability("GPU", "none", "Lessons 03, 04 and 06 show the same failures in host memory.")
+        remedy = "Install a CUDA build, and check CUDA_VISIBLE_DEVICES."
+        return Ability("GPU", names, f"PyTorch {device.torch_version} cannot use it. {remedy}")
+    return Ability("GPU", "none", on_host)

@@ -8,6 +8,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from support import OTHER_PYTHONS
 
 pytestmark = pytest.mark.slow
 
@@ -71,12 +72,7 @@ def test_leak_is_found_however_the_job_is_started(shell, command):
     assert_leak_found(report)
 
 
-def _pythons():
-    """This one, and those that LABKIT_TEST_PYTHONS names."""
-    return [sys.executable, *os.environ.get("LABKIT_TEST_PYTHONS", "").split()]
-
-
-@pytest.mark.parametrize("python", _pythons())
+@pytest.mark.parametrize("python", [sys.executable, *OTHER_PYTHONS])
 def test_other_environment_needs_nothing_and_sees_nothing_of_labkits(shell, python):
     subprocess.run([python, "-m", "venv", "--without-pip", shell.folder / "other"], check=True)
     looks = "import importlib.util as u; print([u.find_spec(n) for n in ('labkit', 'psutil', 'torch')])"

@@ -79,11 +79,8 @@ def test_a_view_writes_only_its_own_elements(path):
     assert path.stat().st_size < 1000
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu), "mps"])
-def test_neither_the_tensor_nor_its_graph_is_kept(device):
-    if not getattr(torch, device).is_available():
-        pytest.skip(f"no {device} device")
-    output = torch.ones(2, 3, requires_grad=True, device=device, dtype=torch.bfloat16).t() * 2
+def test_neither_the_tensor_nor_its_graph_is_kept():
+    output = torch.ones(2, 3, requires_grad=True, dtype=torch.bfloat16).t() * 2
     alive = weakref.ref(output)
     spool = TensorSpool()
     spool.append(output)

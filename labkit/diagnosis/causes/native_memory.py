@@ -32,6 +32,14 @@ _FRAGMENTATION = dataclasses.replace(
     "`MALLOC_MMAP_THRESHOLD_=65536` makes malloc give large blocks back, at some cost in speed.",
     doubt="Fragmentation can level off later.",
 )
+_ON_DEVICE = dataclasses.replace(
+    _UNKNOWN,
+    evidence="Tensors on the device grew by {growth:size}, and no Python variable leads to them.",
+    fix="Suspect what keeps tensors in C++: an extension, CUDA graphs that are recorded for each new shape, "
+    "or collectives that nobody waits for. On CUDA, `torch.cuda.memory._record_memory_history()` and "
+    "`_dump_snapshot()` show where each tensor was made. `empty_cache()` frees none of them.",
+    doubt="It may be a library's cache with a limit that this run did not reach.",
+)
 _SAMPLED = " The line comes from sampling; on a busy machine it can be a slower line of the same loop."
 
 
@@ -39,7 +47,7 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     if (account.owner, account.resource) != ("unattributed", "memory") or account.is_worker:
         return None
     first, last = account.censuses[0], account.censuses[-1]
-    text = _UNKNOWN
+    text = _ON_DEVICE if account.device else _UNKNOWN
     if first.heap_gaps is not None and last.heap_gaps is not None and not account.device:
         in_use = last.allocated - first.allocated - (last.held - first.held)
         is_gaps = in_use < account.growth / 2 <= last.heap_gaps - first.heap_gaps

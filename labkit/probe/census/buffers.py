@@ -6,6 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..devices import loaded_torch
+from .contents import attributes_of
+from .kinds import Kinds
+
+_COMPRESSED_ROWS, _COMPRESSED_COLUMNS = ("crow_indices", "col_indices"), ("ccol_indices", "row_indices")
+_PARTS_BY_LAYOUT = {
+    "torch.sparse_coo": ("_values", "_indices"),
+    **dict.fromkeys(("torch.sparse_csr", "torch.sparse_bsr"), ("values", *_COMPRESSED_ROWS)),
+    **dict.fromkeys(("torch.sparse_csc", "torch.sparse_bsc"), ("values", *_COMPRESSED_COLUMNS)),
+}
+
+# Only a throwaway copy fills these, so they last for one census.
+unweighed: set[str] = set()
+_kinds = Kinds()
 
 
 @dataclass(slots=True)
@@ -38,23 +51,45 @@ def tensor_field(tensor: Any, name: str) -> Any:
 
 
 def views_of_tensor(tensor: Any) -> list[View]:
-    torch = loaded_torch()
-    base = torch._C.TensorBase
+    """What this process holds of it. The size that a DTensor or a sparse tensor claims is far larger."""
+    kind, base = _kinds.of(tensor), loaded_torch()._C.TensorBase
     try:
-        if tensor_field(tensor, "is_sparse"):
-            return views_of_tensor(base._values(tensor)) + views_of_tensor(base._indices(tensor))
-        storage = base.untyped_storage(tensor)
-        device, size, count = storage.device.type, storage.nbytes(), base.numel(tensor)
-        # While torch.compile traces, sizes are symbols, and comparing one adds a guard to the job's graph.
-        if device == "meta" or type(size) is not int or type(count) is not int or not size:
-            return []
-        visible = min(count * base.element_size(tensor), size)
-        # Less the storage's own Python object, and the base that a view keeps.
-        sharers = torch._C._storage_Use_Count(storage._cdata) - 1 - base._is_view(tensor)
-        is_host = device == "cpu"
-        return [View(storage._cdata, size, visible, sharers, not is_host, is_host and storage.is_shared())]
-    except (RuntimeError, AttributeError):  # a layout without a storage
+        if kind.is_wrapper:
+            attributes = attributes_of(tensor, kind).values()
+            parts = [part for part in attributes if _kinds.of(part).form == "tensor" and part is not tensor]
+        else:
+            names = _PARTS_BY_LAYOUT.get(str(tensor_field(tensor, "layout")), ())
+            parts = [getattr(base, name)(tensor) for name in names]
+        if parts:
+            return [view for part in parts for view in views_of_tensor(part)]
+        return _view_of_storage(tensor, kind.is_wrapper)
+    except (RuntimeError, AttributeError):
+        unweighed.add(f"the size of a `{kind.name}` whose storage PyTorch does not show")
         return []
+
+
+def _view_of_storage(tensor: Any, is_wrapper: bool) -> list[View]:
+    base = loaded_torch()._C.TensorBase
+    storage = base.untyped_storage(tensor)
+    device, size = storage.device.type, storage.nbytes()
+    # While torch.compile traces, sizes are symbols, and comparing one adds a guard to the job's graph.
+    if device == "meta" or type(size) is not int or not size or (is_wrapper and not storage.data_ptr()):
+        return []
+    count = base.numel(tensor)
+    if type(count) is not int:
+        return []
+    visible, is_host = min(count * base.element_size(tensor), size), device == "cpu"
+    sharers = _count_views(tensor, storage)
+    return [View(storage._cdata, size, visible, sharers, not is_host, is_host and storage.is_shared())]
+
+
+def _count_views(tensor: Any, storage: Any) -> int:
+    """Python's own object counts as a user of a storage or a tensor, and so does the base of a view."""
+    torch = loaded_torch()
+    if hasattr(torch._C, "_storage_Use_Count"):
+        return int(torch._C._storage_Use_Count(storage._cdata) - 1 - torch._C.TensorBase._is_view(tensor))
+    whole = tensor_field(tensor, "_base")  # CPU builds before torch 2.8; this misses detached views
+    return 1 if whole is None else int(torch._C.TensorBase._use_count(whole) - 1)
 
 
 def array_field(array: Any, name: str) -> Any:

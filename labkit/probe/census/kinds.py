@@ -87,6 +87,7 @@ class Kind:
     slots: tuple[tuple[str, Any], ...]
     home: str  # the name of its module
     collects: Role  # a value of _COLLECTORS, or ""
+    is_wrapper: bool  # a tensor such as a DTensor, whose real tensors are its attributes
 
 
 class Kinds:
@@ -108,8 +109,6 @@ class Kinds:
         home = home_of(cls)
         if home.startswith(("labkit.", "_labkit.")) and not home.startswith(("labkit.data", "labkit.course")):
             form = "boundary"
-        if form == "tensor" and any("__torch_dispatch__" in space for space in spaces[: _index(names)]):
-            form = "instance"  # a wrapper, whose real tensors are its attributes
         size_of = next(
             method
             for space in spaces
@@ -134,6 +133,8 @@ class Kinds:
             ),
             home=home,
             collects=next((_COLLECTORS[name] for name in names if name in _COLLECTORS), ""),
+            is_wrapper=form == "tensor"
+            and any("__torch_dispatch__" in space for space in spaces[: _index(names)]),
         )
         return kind
 

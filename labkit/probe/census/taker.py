@@ -15,8 +15,9 @@ from typing import Any
 from ...model.frame import Frame
 from ...model.holdings import Census, Holding
 from ..counters import STEP_COUNTERS, page
-from ..devices import loaded_torch
+from ..devices import loaded_torch, unreadable
 from . import records
+from .buffers import unweighed
 from .dict_keys import DictKeys
 from .families import families
 from .garbage import commonest_cycle, survey_youngest
@@ -101,6 +102,10 @@ class CensusTaker:
             descriptors=descriptors,
             spare_descriptors=spare_descriptors,
             opener=self._find_opener(descriptors or 0, code),
+            unweighed=(
+                *(f"the memory of {kind}, whose allocator gives no figures" for kind in sorted(unreadable)),
+                *sorted(unweighed),
+            ),
             evaluating=records.is_evaluating(tree.nodes),
             counts=tuple(page.values[:STEP_COUNTERS]),
         )

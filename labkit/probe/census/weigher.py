@@ -8,7 +8,7 @@ from typing import Any
 
 from . import buffers
 from .buffers import View, array_field, tensor_field
-from .contents import CONTAINERS, is_alive, is_open, referents, sample_of, spread_indexes
+from .contents import CONTAINERS, attributes_of, is_alive, is_open, referents, sample_of, spread_indexes
 from .kinds import Kind, Kinds
 from .tally import Tally
 
@@ -131,7 +131,10 @@ class Weigher:
 
     def _visit_tensor(self, tensor: Any, kind: Kind, scale: float) -> Sequence[Any]:
         self._tally.objects += scale * _TENSOR_OVERHEAD
-        self._claim(buffers.views_of_tensor(tensor), scale, "parameters" if kind.trait == "parameter" else "")
+        is_parameter = kind.trait == "parameter" or (
+            kind.is_wrapper and "_is_param" in attributes_of(tensor, kind)
+        )
+        self._claim(buffers.views_of_tensor(tensor), scale, "parameters" if is_parameter else "")
         if tensor_field(tensor, "requires_grad"):
             if not tensor_field(tensor, "is_leaf"):
                 self._graphed.append((tensor, scale))

@@ -1,0 +1,33 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hostsim import build
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def hostsim(monkeypatch):
+    """Call it, with any settings. Each process that starts from then on has the test device."""
+    if reason := build.why_not():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+    def switch_on(**settings):
+        monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (ROOT, build.built()))))
+        monkeypatch.setenv("TORCH_HOSTSIM", json.dumps(settings))  # a change gives trials a new server
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        return "hostsim"
+
+    return switch_on
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    """For the processes that a test starts. The test's own process never uses a device."""
+    if not torch.cuda.device_count():
+        return request.getfixturevalue("hostsim")()
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # so labkit need not be installed
+    return "cuda"
