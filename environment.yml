@@ -10,8 +10,8 @@ dependencies:
   - torchvision
   - cloudpickle>=3.0
   - h5py>=3.10
-  - ipykernel>=6.29,!=7.0.*
-  - ipywidgets>=8.1
+  - ipykernel>=6.17,!=7.0.*
+  - ipywidgets>=7.7
   - jupyterlab>=4.2
   - matplotlib-base>=3.8
   - msgspec>=0.19
@@ -19,7 +19,7 @@ dependencies:
   - nvidia-ml-py>=12.535
   - pandas>=2.2
   - pillow>=10.3
-  - psutil>=6.0
+  - psutil>=5.9.5
   - pyarrow-core>=15
   - tqdm>=4.66
   - zstandard>=0.22

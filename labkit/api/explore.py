@@ -1,5 +1,6 @@
 """Run a function again and again, with knobs."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -13,7 +14,7 @@ from labkit.api.trial import HANG_AFTER, TIME_LIMIT, run_call, trial_settings
 from labkit.model.errors import LabkitError
 from labkit.recording.settings import Settings
 from labkit.recording.targets.shipping import pack_call
-from labkit.views.notebook import check_view, in_notebook
+from labkit.views.notebook import check_view, in_notebook, threads_can_draw
 from labkit.views.panel import STAND_IN, Knob, Panel
 
 _EARLIER_RUNS = 5
@@ -32,10 +33,13 @@ class Explorer:
         self._panel = Panel(knobs, view, self._start, self._stopping.set) if in_notebook() else None
 
     def _start(self, values: dict[str, Any]) -> None:
-        if self._is_running.acquire(blocking=False):
-            self._stopping.clear()
-            # The kernel must stay free, or it would not hear the Stop button.
+        if not self._is_running.acquire(blocking=False):
+            return
+        self._stopping.clear()
+        if threads_can_draw():  # the kernel then stays free to hear the Stop button
             threading.Thread(target=self._run, args=(values,), daemon=True).start()
+        else:
+            self._run(values)
 
     def _run(self, values: dict[str, Any]) -> None:
         assert self._panel
@@ -44,13 +48,9 @@ class Explorer:
         try:
             self._panel.begin()
             call = pack_call(functools.partial(self._function, **values), ())
-            run_call(
-                call,
-                dataclasses.replace(self._settings, label=label),
-                self._panel,
-                shown,
-                self._stopping.is_set,
-            )
+            settings = dataclasses.replace(self._settings, label=label)
+            with contextlib.suppress(KeyboardInterrupt):  # the run then counts as interrupted
+                run_call(call, settings, self._panel, shown, self._stopping.is_set)
             self.runs.append(shown[-1])
             self._panel.finish([run.trace for run in shown], summary_of([shown[-1].trace]))
         except Exception as error:  # a thread's traceback would land in some other cell

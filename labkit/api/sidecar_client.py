@@ -18,7 +18,7 @@ from labkit.probe.threads import Flag, signals_blocked, start_hidden_thread
 from labkit.probe.tracebacks import describe_ending, frames_of
 from labkit.recording.helpers import start_helper
 from labkit.recording.targets.block import BlockEnded, Listening
-from labkit.views.notebook import LiveView
+from labkit.views.notebook import LiveView, threads_can_draw
 
 _PATIENCE_SECONDS = 120
 _FIGURES_SECONDS = 5
@@ -34,6 +34,7 @@ class SidecarClient:
         self._has_figures = Flag()
         self._cleanup = contextlib.ExitStack()
         self._probe: Probe | None = None
+        self._picture: Picture | None = None  # that waits to be drawn
         self.latest: dict[str, float] = {}
 
     def start(self, request: StartMonitor) -> None:
@@ -71,7 +72,7 @@ class SidecarClient:
             while True:
                 message: object = self._channel.receive(Figures, Picture, Recorded)
                 if isinstance(message, Picture):
-                    self._live.set_frame(base64.b64decode(message.png), message.caption)
+                    self._show(message)
                 elif isinstance(message, Figures):
                     self.latest = dict(zip(message.names, message.values, strict=True))
                     self._has_figures.set()
@@ -81,6 +82,19 @@ class SidecarClient:
         self.latest = {}
         self._has_figures.set()
         self._traces.put(None)
+
+    def _show(self, picture: Picture) -> None:
+        is_draw_due, self._picture = self._picture is not None, picture
+        if threads_can_draw():
+            self._draw()
+        elif not is_draw_due:
+            process.at_next_step(self._draw)
+
+    def _draw(self) -> None:
+        picture, self._picture = self._picture, None
+        if picture and self._probe and not self._probe.is_closed:
+            with faults_as_warnings("draw the plot"):
+                self._live.set_frame(base64.b64decode(picture.png), picture.caption)
 
 
 @contextlib.contextmanager

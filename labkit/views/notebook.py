@@ -31,6 +31,17 @@ def in_notebook() -> bool:
     return get_ipython is not None and hasattr(get_ipython(), "kernel")
 
 
+def threads_can_draw() -> bool:
+    """Colab drops a change to a widget unless it comes from the kernel's main thread."""
+    return "google.colab" not in sys.modules
+
+
+def widget_output(widget: Any, text: str) -> dict[str, Any]:
+    """For `display(..., raw=True)`. ipywidgets 7 displays a widget by itself, and ignores a `display_id`."""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    return {"application/vnd.jupyter.widget-view+json": view, "text/plain": text}
+
+
 def show_runs(traces: Sequence[Trace], summary: Sequence[Block], view: str = "auto") -> None:
     if in_notebook():
         from IPython.display import display
@@ -92,7 +103,8 @@ class LiveView:
             self._status = ipywidgets.HTML(caption)
             self._box = ipywidgets.VBox([self._image, self._status]).add_class("labkit-live")
             self._lasting = LastingOutputs(get_ipython())
-            self._display = display(self._box, display_id=self._lasting.new_id())
+            output = widget_output(self._box, "<Live plot>")
+            self._display = display(output, raw=True, display_id=self._lasting.new_id())
 
     def is_due(self) -> bool:
         return self.is_live and self._pacer.is_due()
@@ -101,7 +113,7 @@ class LiveView:
         self.set_frame(*self._pacer.render(traces, latest))
 
     def set_frame(self, png: bytes, caption: str) -> None:
-        """Safe to call from any thread."""
+        """Safe to call from any thread, but see `threads_can_draw`."""
         self._image.value, self._status.value = png, caption
 
     def finish(self, traces: Sequence[Trace], summary: Sequence[Block]) -> None:

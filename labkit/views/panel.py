@@ -7,7 +7,7 @@ from typing import Any
 from labkit.model.report import Report
 from labkit.model.trace import Trace
 from labkit.views.document import Block, Code, Paragraph, to_html
-from labkit.views.notebook import FramePacer
+from labkit.views.notebook import FramePacer, threads_can_draw, widget_output
 from labkit.views.style import WIDTH_PIXELS
 
 STAND_IN = "A panel with knobs, Start and Stop. Run this cell in JupyterLab to use it."
@@ -51,14 +51,17 @@ class Panel:
         layout = {"width": f"{WIDTH_PIXELS}px", "max_width": "100%", "display": "none"}
         self._image = ipywidgets.Image(format="png", layout=layout)
         self._caption = ipywidgets.HTML(to_html([Paragraph("Set the knobs, predict, and press Start.")]))
-        buttons = ipywidgets.HBox([self._start, self._stop])
+        how_to_stop = (
+            self._stop if threads_can_draw() else ipywidgets.Label("To stop a run, interrupt the kernel.")
+        )
+        buttons = ipywidgets.HBox([self._start, how_to_stop])
         self._box = ipywidgets.VBox([*sliders.values(), buttons, self._image, self._caption])
         self._box.add_class("labkit-live")
 
     def show(self) -> None:
         from IPython.display import display
 
-        display(self._box._repr_mimebundle_() | {"text/plain": STAND_IN}, raw=True)
+        display(widget_output(self._box, STAND_IN), raw=True)
 
     def begin(self) -> None:
         self._start.disabled, self._stop.disabled = True, False

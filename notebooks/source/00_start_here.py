@@ -12,6 +12,15 @@
 # **Needs** five minutes and 1 GB of memory. No GPU, and nothing is downloaded.
 
 # %%
+# This cell does nothing where labkit is installed.
+try:
+    import labkit.course
+except ModuleNotFoundError:
+    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
+    print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
+
+# %%
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset

@@ -14,6 +14,15 @@
 # **Needs** Linux. No GPU. About 25 minutes to read, two minutes to run, and 1.5 GB of memory.
 
 # %%
+# This cell does nothing where labkit is installed.
+try:
+    import labkit.course
+except ModuleNotFoundError:
+    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
+    print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
+
+# %%
 import gc
 import multiprocessing
 import os

@@ -11,8 +11,17 @@
 # - three ways to keep less, and when each is right
 # - why a small slice can cost as much as the whole tensor, and why `empty_cache()` cannot help
 #
-# **Needs** about 25 minutes to read, a minute to run, and 1.5 GB of memory. It uses CUDA or MPS if there is
+# **Needs** about 25 minutes to read, a minute to run, and 1.5 GB of memory. It uses a GPU if there is
 # one. Without one, the same code fills host memory.
+
+# %%
+# This cell does nothing where labkit is installed.
+try:
+    import labkit.course
+except ModuleNotFoundError:
+    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
+    print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
 # %%
 import os
@@ -29,7 +38,8 @@ os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
 
 device = course.pick_device()
 SCALE = course.fit_to_memory()[0] if device == "cpu" else 1  # 1, unless memory is short
-STEPS, LIMIT = int(400 * SCALE), 300e6 + 600e6 * SCALE
+STEPS = int(400 * SCALE)
+LIMIT = 700e6 * SCALE + (course.baseline() if device == "cpu" else 0)  # Python and PyTorch need room too
 budget = LIMIT if device == "cpu" else None  # on a GPU, PyTorch itself enforces the limit
 print(f"Tensors go to: {device}")
 
@@ -58,8 +68,8 @@ def evaluate(keep=lambda logits, labels: logits, predictions=None):
 
 
 # %% [markdown]
-# **Predict.** One batch of logits is 1000 × 250 floats, or 1 MB. All 400 come to 400 MB, and the limit is
-# 900 MB. Will it fit?
+# **Predict.** One batch of logits is 1000 × 250 floats, or 1 MB. All 400 come to 400 MB, and the limit leaves
+# 700 MB for them. Will it fit?
 #
 # ## Run it
 #
@@ -232,7 +242,7 @@ assert [finding.cause for finding in slices["broken: logits[:, 0]"].report.findi
 def delete_and_empty_cache(logits, labels):
     kept = logits
     del logits
-    torch.mps.empty_cache() if device == "mps" else torch.cuda.empty_cache()
+    torch.get_device_module("cuda" if device == "cpu" else device).empty_cache()  # torch.cuda.empty_cache()
     return kept
 
 

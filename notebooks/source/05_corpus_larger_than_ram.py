@@ -14,6 +14,15 @@
 # **Needs** about 25 minutes to read, a minute to run, 1.5 GB of memory and 300 MB of disk. No GPU.
 
 # %%
+# This cell does nothing where labkit is installed.
+try:
+    import labkit.course
+except ModuleNotFoundError:
+    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
+    print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
+
+# %%
 import gzip
 import json
 import os
@@ -31,7 +40,7 @@ import labkit
 from labkit import course
 
 SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
-LIMIT = 250e6 + 400e6 * SCALE
+LIMIT = course.baseline() + 450e6 * SCALE  # the baseline is what Python and PyTorch take
 
 # %% [markdown]
 # ## The broken code
@@ -86,7 +95,7 @@ def epoch(dataset, workers=0):
 
 
 # %% [markdown]
-# **Predict.** The budget is 650 MB, of which Python and PyTorch take about 250. Will the corpus fit?
+# **Predict.** The budget leaves 450 MB for the data. Will the corpus fit?
 #
 # ## Run it
 

@@ -14,6 +14,15 @@
 # hands-on part uses it. The lesson signals only processes that it has started.
 
 # %%
+# This cell does nothing where labkit is installed.
+try:
+    import labkit.course
+except ModuleNotFoundError:
+    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
+    print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
+
+# %%
 import ctypes
 import multiprocessing
 import os
@@ -31,7 +40,7 @@ from labkit import course
 
 live = course.begin("06")  # False where this machine cannot show it; the plots are then recordings
 SCALE, _ = course.fit_to_memory()  # 1, unless memory is short
-LIMIT = 250e6 + 600e6 * SCALE
+LIMIT = course.baseline() + 650e6 * SCALE  # the baseline is what Python and PyTorch take
 fork = multiprocessing.get_context("fork")
 
 # %% [markdown]
@@ -85,8 +94,8 @@ def kill_and_restart(clean_up=lambda workers: None, **options):
 
 
 # %% [markdown]
-# **Predict.** The trial's budget of 850 MB plays the machine, and one job fits in it easily. The worker never
-# touches the weights. What does the plot do when the trainer is killed?
+# **Predict.** The trial's budget plays the machine. It leaves 650 MB for jobs, so one fits easily. The worker
+# never touches the weights. What does the plot do when the trainer is killed?
 #
 # ## Run it
 
@@ -128,7 +137,7 @@ course.diagram("orphaned worker")
 # longer, run this cell again.
 
 # %%
-device = "cuda" if course.pick_device() == "cuda" else "cpu"
+device = course.pick_device()
 orphans = kill_a_stuck_job(device=device) if live else []
 print(f"The killed job had its weights on: {device}" if live else "Skipped on this machine.")
 

@@ -17,6 +17,15 @@
 # **Needs** ten minutes and 2 GB of memory. No GPU.
 
 # %%
+# This cell does nothing where labkit is installed.
+try:
+    import labkit.course
+except ModuleNotFoundError:
+    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
+    print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
+
+# %%
 # %load_ext labkit
 import os
 import subprocess
