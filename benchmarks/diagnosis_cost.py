@@ -94,6 +94,8 @@ def run_pair(tool: str, steps: int, kind: str) -> list[list[float]] | None:
             while not all((folder / "seconds").exists() for folder in folders):
                 if time.monotonic() > deadline:
                     return None
+                if not all(map(psutil.pid_exists, pids)):
+                    raise SystemExit(f"{tool} failed:\n{(folders[1] / 'log').read_text()[-2000:]}")
                 cores.reverse()
                 for pid, core in zip(pids, cores, strict=True):
                     os.sched_setaffinity(pid, [core])

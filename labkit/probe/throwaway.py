@@ -53,16 +53,18 @@ class CopyFailed(Exception):
 def run_in_copy(function: Callable[[], bytes]) -> bytes:
     """What `function` returns in the copy. It must not import: a thread that is gone may hold that lock."""
     job = os.getpid()
-    with signals_blocked(), mmap.mmap(-1, _MOST_BYTES) as answer:  # no signal may interrupt the wait
+    # No signal may interrupt the wait.
+    with signals_blocked(), mmap.mmap(-1, _MOST_BYTES) as answer, mmap.mmap(-1, 1) as has_alarm:
         try:
-            status = _copy_and_wait()
+            status = _copy_and_wait(has_alarm)
         finally:  # whatever was raised, the copy must never return into the job's code
             if os.getpid() != job:
                 _live_as_copy(function, answer)
         has_worked, length = _HEADER.unpack_from(answer)
         data = answer[_HEADER.size : _HEADER.size + length]
+        is_stuck, number = not has_alarm[0], os.WTERMSIG(status)
     if not has_worked:
-        fate = "hung" if os.WTERMSIG(status) == signal.SIGALRM else f"got signal {os.WTERMSIG(status)}"
+        fate = "hung" if is_stuck or number == signal.SIGALRM else f"got signal {number}"
         raise CopyFailed(data.decode(errors="replace") or f"the copy of the process {fate}")
     return data
 
@@ -78,18 +80,24 @@ def with_retries(look: Callable[[], Result]) -> Result:
         raise LabkitError(f"labkit could not look at this process's variables: {error}.") from None
 
 
-def _copy_and_wait() -> int:
+def _copy_and_wait(has_alarm: mmap.mmap) -> int:
     """Returns at once in the copy, and in the job with the wait status once the copy has ended."""
     # With no exit signal, the job gets no SIGCHLD and `os.wait` sees nothing. No fork handler runs.
     clone = functools.partial(_libc.syscall, *map(ctypes.c_long, (_SYS_CLONE or 0, 0, 0, 0, 0, 0)))
-    copy_id, job_id, again, result = itertools.tee(map(_call, [clone if _CAN_HIDE else _libc.fork]), 4)
+    copy_id, again, result, *ids = itertools.tee(map(_call, [clone if _CAN_HIDE else _libc.fork]), 6)
+    to_guard, to_end, to_await = (filter((0).__lt__, each) for each in ids)  # empty except in the job
     status = ctypes.c_int()
     count = page.values[COPIES] | 1
     mark = functools.partial(operator.setitem, page.values, COPIES)
+    lacks_alarm = map(operator.not_, map(has_alarm.__getitem__, itertools.repeat(0)))
+    naps = itertools.compress([int(_SILENCE_SECONDS * 1000)] * 1000, itertools.takewhile(bool, lacks_alarm))
     steps: list[Iterator[Any]] = [
         map(mark, [count]),
-        map(list, itertools.compress([map(_call, _first_steps())], map(operator.not_, copy_id))),
-        map(_libc.waitpid, filter((0).__lt__, job_id), [ctypes.byref(status)], [_WAIT_FOR_CLONES]),
+        map(list, itertools.compress([map(_call, _first_steps(has_alarm))], map(operator.not_, copy_id))),
+        # The job's audit hooks are Python code, which can hang a copy before it has set its own alarm.
+        map(list, itertools.compress([map(_libc.usleep, naps)], to_guard)),
+        map(_libc.kill, itertools.compress(to_end, lacks_alarm), [signal.SIGKILL]),
+        map(_libc.waitpid, to_await, [ctypes.byref(status)], [_WAIT_FOR_CLONES]),
         map(mark, itertools.compress([count + 1], again)),
         result,
     ]
@@ -98,13 +106,14 @@ def _copy_and_wait() -> int:
     return status.value
 
 
-def _first_steps() -> list[Callable[[], object]]:
+def _first_steps(has_alarm: mmap.mmap) -> list[Callable[[], object]]:
     alarm = ctypes.create_string_buffer(128)  # a sigset_t
     _libc.sigaddset(alarm, signal.SIGALRM)
     return [
         functools.partial(_libc.signal, signal.SIGALRM, None),  # the default action, which ends the copy
         functools.partial(_libc.pthread_sigmask, signal.SIG_UNBLOCK, alarm, None),
         functools.partial(signal.setitimer, signal.ITIMER_REAL, _SILENCE_SECONDS),
+        functools.partial(has_alarm.write_byte, 1),
         gc.disable,
         *gil.repairs(),
         # A thread that is gone may have asked for the GIL, and Python goes on only once another takes it.

@@ -58,3 +58,10 @@ def test_copy_works_while_other_threads_want_the_gil(monkeypatch, can_hide):
         stop.set()
         for thread in threads:
             thread.join()
+
+
+def test_job_goes_on_when_a_copy_hangs_before_it_has_an_alarm(monkeypatch):
+    lock, first_steps = threading.Lock(), throwaway._first_steps
+    monkeypatch.setattr(throwaway, "_first_steps", lambda flag: [lock.acquire, *first_steps(flag)])
+    with lock, pytest.raises(CopyFailed, match="hung"):
+        run_in_copy(bytes)
