@@ -26,5 +26,5 @@ dependencies:
   - pip
   - pip:
       # The deadlock lesson needs the thread pool of the wheel; conda's OpenCV uses OpenMP.
-      - opencv-python-headless>=4.10
+      - opencv-python-headless>=4.11
       - -e .[dev]

@@ -44,7 +44,8 @@ def decode_with_opencv(path: str) -> Image.Image:
         _make_worker_safe(os.getpid())
     with open(path, "rb") as file:  # cv2.imread cannot open every name that the OS allows
         encoded = file.read()
-    if _is_tiff_with_alpha(encoded):  # OpenCV would blend it with black
+    # OpenCV blends a TIFF's alpha with black, and before 4.13 it ignores a WebP's orientation.
+    if _is_tiff_with_alpha(encoded) or encoded[8:12] == b"WEBP":
         return decode_with_pillow(path)
     try:
         bgr = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR) if encoded else None
