@@ -47,7 +47,7 @@ def _is_needless(account: Account) -> bool:
     """It is a fault even if it is freed in the end, since the peak is what must fit."""
     trend, role = account.trend, account.holding.role
     if role == "queue":  # unless the producer went on, and was held back
-        return trend.fate != "levelled" or trend.counter is None or trend.kept < policy.FULL
+        return not trend.stays_full
     # A graph that waits for backward() is needed. Seen now and then, a window of them can look like one rise.
     calls = trend.backward_calls
     outlives_backward = (

@@ -27,7 +27,7 @@ class Trend:
     rises: int
     counter: int | None  # which of STEP_UNITS advanced meanwhile
     fate: Fate
-    kept: float  # the share of the rise that was still there when it was last seen
+    stays_full: bool  # for as many steps as it took to fill; looks on both sides of a peak seem level too
 
     @property
     def is_leak(self) -> bool:
@@ -129,7 +129,10 @@ def _trend_in(
         fate = "levelled"
     else:
         fate = "ended-with-job" if _ended_soon_after(trace, moments, run[0], top, run[-1] + 1) else "released"
-    return Trend(moments, run[0], tops[-1], amount, len(jumps), counters[0] if counters else None, fate, kept)
+    counter = counters[0] if counters else None
+    filling, full = _work(moments, run[0], top, counter), _work(moments, top, run[-1], counter)
+    stays_full = fate == "levelled" and counter is not None and kept >= policy.FULL and full >= filling
+    return Trend(moments, run[0], tops[-1], amount, len(jumps), counter, fate, stays_full)
 
 
 def _advancing(start: Moment, end: Moment) -> list[int]:

@@ -60,6 +60,18 @@ def test_backlog_is_a_finding_though_it_drains(role, causes):
     assert [finding.cause for finding in diagnose(run_of(looks)).findings] == causes
 
 
+@pytest.mark.parametrize(
+    ("waiting", "causes"),
+    [
+        ({0: 1, 40: 80, 80: 160, 128: 256, 180: 240, 290: 20}, ["prefetch-backlog"]),  # no look saw its peak
+        ({0: 1, 40: 80, 80: 160, 128: 256, 180: 240, 400: 250, 510: 20}, []),
+    ],
+)
+def test_queue_holds_its_producer_back_only_if_it_stays_full(waiting, causes):
+    looks = [look(step, tensors("jobs", size * MB, role="queue")) for step, size in waiting.items()]
+    assert [finding.cause for finding in diagnose(run_of(looks)).findings] == causes
+
+
 def test_small_python_leak_does_not_hide_a_native_one_or_its_line():
     lines = [
         GrowthLine(0, Frame("train.py", n), size, seen)

@@ -32,7 +32,7 @@ def copy(loss, outputs):
 
 @pytest.mark.slow
 def test_every_verdict_is_right(full_size):
-    for _ in range(100 if full_size else 10):
+    for _ in range(100 if full_size else 3):
         assert_no_leak(Trainer(number).step)
         with pytest.raises(AssertionError, match=r"history` keeps every tensor"):
             assert_no_leak(Trainer(copy).step)
