@@ -56,9 +56,10 @@ class Pacer:
             return
         before = thread_time()
         level, kinds = _resident() + sum(map(allocated_on, self.devices)), kinds_in_use()
-        cost = thread_time() - before
-        # One slow reading, as after a look, must not leave a fast leak unwatched.
-        self._read_at, self._cost = monotonic() + min(cost, self._cost) / _DUTY, cost
+        latest = thread_time() - before
+        # One slow reading, as with a garbage collection in it, must not leave a fast leak unwatched.
+        cost, self._cost = min(latest, self._cost), latest
+        self._read_at = monotonic() + cost / _DUTY
         self._close_watch -= cost
         if self.gains.needs_look_at(level) or kinds != self._kinds:
             self._kinds, self._close_watch = kinds, _CLOSE_WATCH_SECONDS

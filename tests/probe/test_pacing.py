@@ -41,6 +41,25 @@ def test_one_slow_reading_does_not_put_off_the_next(monkeypatch):
     assert not costs
 
 
+def test_one_slow_reading_does_not_end_the_close_watch_of_a_device(monkeypatch):
+    now, costs = [0.0], [1e-4, 1.0, 1e-4, 1e-4]
+
+    def read():
+        now[0] += costs.pop(0)
+        return 0
+
+    monkeypatch.setattr(pacing, "_resident", read)
+    monkeypatch.setattr(pacing, "kinds_in_use", lambda: ["cuda"])
+    monkeypatch.setattr(pacing, "sleep", lambda _: None)
+    for name in ("monotonic", "thread_time"):
+        monkeypatch.setattr(pacing, name, lambda: now[0])
+    pacer = pacing.Pacer()
+    pacer.listeners.add("a probe")
+    for _ in range(4):
+        pacer.at_step()
+    assert not costs
+
+
 def test_own_clock_leaves_out_pauses_and_waits_for_a_core(tmp_path, monkeypatch):
     now = [0.0]
     monkeypatch.setattr(clock, "monotonic", lambda: now[0])
