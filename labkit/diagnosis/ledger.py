@@ -72,8 +72,8 @@ class Ledger:
                     yield account
 
     def _fills_between_looks(self, seen: Sequence[Holding]) -> bool:
-        """A job without steps is never held for a look, and `generate()` makes no step for a token."""
-        was_cut_short = self.trace.outcome not in ("finished", "running") and not self.trace.steps
+        """A job can die before its next look, and `generate()` makes no step for a token."""
+        was_cut_short = self.trace.outcome not in ("finished", "running")
         has_many_more = (seen[-1].length or 0) - (seen[0].length or 0) >= policy.MANY
         return (was_cut_short and has_many_more) or seen[-1].role == "attention-cache"
 

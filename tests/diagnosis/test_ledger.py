@@ -30,6 +30,12 @@ def test_rows_add_up_to_what_was_measured():
     assert totals == pytest.approx([one.resident - looks[0].resident for one in looks])
 
 
+@pytest.mark.parametrize(("outcome", "holders"), [("out-of-memory", ["kept"]), ("finished", [])])
+def test_list_that_fills_between_two_looks_is_blamed_if_the_job_dies(outcome, holders):
+    looks = [look(step, tensors("kept", 4 * step * MB, length=step)) for step in (6, 12, 115)]
+    assert [finding.holder for finding in diagnose(run_of(looks, outcome)).findings] == holders
+
+
 def test_gaps_around_a_bounded_buffer_give_one_line_and_no_finding():
     report = diagnose(run_of(beside_a_buffer(native=0, gaps=200)))
     assert report.findings == ()
