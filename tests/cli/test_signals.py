@@ -42,7 +42,12 @@ def test_reader_sees_the_end_when_the_job_closes_its_output(shell):
 def terminal(tmp_path):
     environment = os.environ | {"PS1": "PROMPT> ", "HISTFILE": "", "TERM": "dumb"}
     with pexpect.spawn(
-        "bash", ["--norc", "-i"], cwd=tmp_path, env=environment, encoding="utf8", timeout=90
+        "bash --norc -i",
+        cwd=tmp_path,
+        env=environment,
+        encoding="utf8",
+        timeout=90,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background pytest ignores it
     ) as bash:
         bash.expect("PROMPT> ")
         yield bash
