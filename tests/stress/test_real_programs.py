@@ -70,12 +70,13 @@ def test_results_are_bit_identical(name, tmp_path, full_size, capsys):
         launcher=TORCHRUN if name == "with_ranks" else (),
         timeout=1500 if full_size else 400,
     )
+    ways = WAYS if full_size else ("run",)
     # The plain run is last, so that the C++ compiler is started under labkit.
-    results = {way: twins.run(way) for way in (*WAYS, "plain")}
+    results = {way: twins.run(way) for way in (*ways, "plain")}
     with capsys.disabled():
         figures = [f"{way} {result.seconds:.0f} s, {result.looks} looks" for way, result in results.items()]
         print(f"\n{name}, {steps} steps: {'; '.join(figures)}")
     plain = results["plain"]
     assert plain.exit_code == 0 and "weights" in plain.stdout, plain.stderr + plain.messages
-    for way in WAYS:
+    for way in ways:
         assert_unharmed(plain, results[way], looks=20 if full_size else 2)
