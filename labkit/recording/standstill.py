@@ -46,12 +46,14 @@ class StandstillWatch:
             # Once it is explained, a later look could only catch the ranks as they are being ended.
             if self._waited >= self._look_at and not self._judge(self.standstill, None, True):
                 self._look_at = self._waited + self._hang_after
-                seen = tuple(sorted(map(_look_at_rank, ranks), key=lambda process: process.rank or 0))
+                seen = tuple(sorted(map(self._look_at_rank, ranks), key=lambda process: process.rank or 0))
                 is_debugged = any(is_at_breakpoint(process.stack) for process in seen)
                 self.standstill = None if is_debugged else Hang(self._waited, seen)
             elif self.standstill:
                 self.standstill = dataclasses.replace(self.standstill, waited=self._waited)
 
-
-def _look_at_rank(link: Link) -> StuckProcess:
-    return dataclasses.replace(look_at(link), collectives=link.collectives)
+    def _look_at_rank(self, link: Link) -> StuckProcess:
+        """A rank that is being ended gives no stack. The earlier look at it then stands."""
+        seen = dataclasses.replace(look_at(link), collectives=link.collectives)
+        earlier = {process.pid: process for process in self.standstill.stuck} if self.standstill else {}
+        return seen if seen.stack else earlier.get(link.pid, seen)
