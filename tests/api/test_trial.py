@@ -1,5 +1,6 @@
 import ctypes
 import multiprocessing
+import multiprocessing.util
 import os
 import random
 import sys
@@ -193,3 +194,16 @@ def test_code_may_name_modules_of_their_own_class():
         return torch.backends.cudnn.benchmark, torch.ops.aten.add(1, 2)
 
     assert labkit.trial(choose_algorithms).value == (True, 3)
+
+
+def test_workers_of_a_loader_that_an_argument_keeps_end_by_themselves(tmp_path):
+    def note_clean_exit(_):
+        multiprocessing.util.Finalize(None, (tmp_path / "clean").touch, exitpriority=0)
+
+    def read(kept):
+        options = {"persistent_workers": True, "multiprocessing_context": "fork"}
+        kept.append(DataLoader(range(2), num_workers=1, worker_init_fn=note_clean_exit, **options))
+        list(kept[0])
+
+    assert labkit.trial(read, args=([],)).outcome == "finished"
+    assert (tmp_path / "clean").exists()

@@ -36,6 +36,9 @@ def run_child(request: StartTrial, descriptors: list[int], folder: str | None) -
         _redirect_output(stdout, stderr)
         _resemble_kernel(request, folder)
         exit_code = 0 if _run(request.address, call_file, value_file) else 1
+        # Named semaphores live in /dev/shm until their finalizers unlink them. These also close queues,
+        # so they come after the call's objects are freed: a loader needs its queues to end its workers.
+        multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]
     except EOFError:
         pass  # the kernel is gone
     except BaseException:
@@ -65,8 +68,6 @@ def _run(address: str, call_file: int, value_file: int) -> bool:
     if failure is None:
         _send_back(value, value_file)
     frames.clear()  # closes and flushes the files that the function left open
-    # Named semaphores live in /dev/shm until their finalizers unlink them.
-    multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]
     return ending.outcome == "finished"
 
 
