@@ -109,3 +109,10 @@ def test_cell_ends_with_one_static_figure_and_shows_it_again_on_request(kernel):
 def test_monitor_leaves_the_trial_server_out(kernel):
     kernel.run("labkit.trial(lambda: None)\nwith labkit.monitor() as run: pass")
     assert kernel.run("{len(sample.processes) for sample in run.trace.samples}") == "{1}"
+
+
+def test_cells_with_one_number_keep_their_own_lines(kernel):
+    """A cell that is run without history, as by nbval or `%run`, has the same number as the next."""
+    cells = ["def outer():\n    inner()  # first", "def inner():\n    1 / 0  # second", "labkit.trial(outer)"]
+    text = kernel.run(f"for cell in {cells}: get_ipython().run_cell(cell)")
+    assert "inner()  # first" in text and "1 / 0  # second" in text

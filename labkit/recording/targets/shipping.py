@@ -3,6 +3,7 @@
 import dis
 import importlib
 import io
+import itertools
 import linecache
 import marshal
 import multiprocessing
@@ -52,10 +53,14 @@ class _MainNamespace:
 
 
 class _CellPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._files: dict[str, str] = {}  # by the name under which each is sent
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle would drop the file name
             file = value.co_filename
-            name = cell_name(file) or file
+            name = self._name_for(file)
             is_cell = name.startswith("<")
             return _load_code, (marshal.dumps(value), name, linecache.getlines(file) if is_cell else None)
         is_odd_module = isinstance(value, ModuleType) and type(value) is not ModuleType
@@ -67,6 +72,14 @@ class _CellPickler(cloudpickle.Pickler):  # type: ignore[misc]
             make, (code, _, *details), state, _, _, set_state = reduced
             return make, (code, _MainNamespace(), *details), (set_state, state), None, None, _fill_function
         return reduced
+
+    def _name_for(self, file: str) -> str:
+        """Cells that run without history, as under nbval, share a number. Each needs a name for its lines."""
+        name = cell_name(file) or file
+        others = (f"{name[:-1]}.{number}>" for number in itertools.count(2))
+        return next(
+            one for one in itertools.chain([name], others) if self._files.setdefault(one, file) == file
+        )
 
 
 def _main_namespace() -> dict[str, Any]:
