@@ -61,7 +61,8 @@ class Ledger:
             own = [
                 one and less(one, [inner[index] for inner in taken[key]]) for index, one in enumerate(track)
             ]
-            is_gradual = bool(sampled and sampled.is_leak) or self._fills_between_looks(seen)
+            is_sampled = bool(sampled and sampled.is_leak) and _grew_with_process(censuses, own)
+            is_gradual = is_sampled or self._fills_between_looks(seen)
             found = None if gains_members(seen) else self._first_trend(censuses, own, is_gradual)
             taken[seen[-1].parent] += [track] if found else taken[key]
             if found and (before := own[found[1].first]) and (after := own[found[1].peak]):
@@ -149,6 +150,13 @@ def split_growth(censuses: Sequence[Census]) -> dict[Owner, list[float]]:
         rows["unattributed"].append(max(beyond + device, 0))
         rows["slack"].append(resident + device - rows["holder"][-1] - rows["unattributed"][-1])
     return rows
+
+
+def _grew_with_process(censuses: Sequence[Census], track: Track) -> bool:
+    """If not, the holder took over what had another name before, such as a generator's local variable."""
+    sizes = [(one.total, census.resident) for one, census in zip(track, censuses, strict=True) if one]
+    held, resident = (after - before for before, after in zip(sizes[0], max(sizes), strict=True))
+    return resident >= policy.MOST * held > 0
 
 
 def _account(

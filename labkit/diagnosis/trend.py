@@ -125,7 +125,7 @@ def _trend_in(
         fate = "released"  # it has come down, now or from about this height before
     elif run[-1] == len(values) - 1:
         fate = "growing"
-    elif counters and _stopped_unseen(trace, moments, run, amount, counters[0]):
+    elif counters and _stopped_unseen(trace, moments, run, amount, _clocks(trace, counters)[0]):
         fate = "levelled"
     else:
         fate = "ended-with-job" if _ended_soon_after(trace, moments, run[0], top, run[-1] + 1) else "released"
@@ -142,16 +142,19 @@ def _advancing(start: Moment, end: Moment) -> list[int]:
     return [counter for counter in counters if counter != _MODEL_CALLS] or counters
 
 
+def _clocks(trace: Trace, counters: list[int]) -> Sequence[int | None]:
+    """What shows that the job went on. None is its own time: model calls are not counted during training."""
+    is_superseded = counters == [_MODEL_CALLS] and trace.unit != STEP_UNITS[_MODEL_CALLS]
+    return counters if counters and not is_superseded else [None]
+
+
 def _has_levelled(
     trace: Trace, moments: Sequence[Moment], tops: list[int], top: int, last: int, counters: list[int]
 ) -> bool:
     """Whether the work that made it grow went on without it growing."""
     if not counters and _advancing(moments[top], trace.samples[-1]):
         return True  # it was filled before the loop
-    # Model calls are no longer counted once training starts.
-    is_superseded = counters == [_MODEL_CALLS] and trace.unit != STEP_UNITS[_MODEL_CALLS]
-    clocks: Sequence[int | None] = counters if counters and not is_superseded else [None]
-    for clock in clocks:
+    for clock in _clocks(trace, counters):
         length = _work(moments, tops[0], top, clock)
         pause = max(
             (_work(moments, one, next_ - 1, clock) for one, next_ in itertools.pairwise(tops)), default=0
@@ -166,11 +169,11 @@ def _has_levelled(
 
 
 def _stopped_unseen(
-    trace: Trace, moments: Sequence[Moment], run: list[int], amount: float, clock: int
+    trace: Trace, moments: Sequence[Moment], run: list[int], amount: float, clock: int | None
 ) -> bool:
     """Between the last look that saw it and the next, the samples show whether it went on growing."""
     seen, gone = moments[run[-1]], moments[run[-1] + 1]
-    further = _work(moments, run[-1], run[-1] + 1, clock) / _work(moments, run[0], run[-1], clock)
+    further = _work(moments, run[-1], run[-1] + 1, clock) / (_work(moments, run[0], run[-1], clock) or 1)
     sizes = [s.memory + s.device_memory for s in trace.samples if seen.seconds <= s.seconds <= gone.seconds]
     return further > policy.MOST and bool(sizes) and max(sizes) - sizes[0] < policy.ENDING * further * amount
 

@@ -29,8 +29,8 @@ def test_recorded_run_gets_its_label(path, name):
     assert wrong in ([], [KNOWN_MISTAKES.get(name)]), str(report)
 
 
-def test_every_script_has_a_recording():
-    assert {name for _, name in RUNS.values()} == set(SCRIPTS)
+def test_every_script_has_an_idle_and_a_busy_recording():
+    assert [set(runs_in(path)) for path in RECORDINGS] == [set(SCRIPTS)] * 2
 
 
 def test_recordings_name_no_folder_of_the_machine():
