@@ -42,8 +42,8 @@ class Account:
 
     @property
     def per_step(self) -> float:
-        """In bytes. The collector empties garbage now and then, so more comes in than is ever there."""
-        return (self.trend.amount if self.owner == "garbage" else self.growth) / self.trend.steps
+        """In bytes. `growth` can differ: garbage is emptied now and then, and a trend may cover a part."""
+        return (self.trend.amount if self.resource == "memory" else self.growth) / self.trend.steps
 
     @property
     def ceiling(self) -> float | None:

@@ -22,9 +22,9 @@ def worker_series(trace: Trace) -> dict[int, Series]:
     return by_worker
 
 
-def new_memory(trace: Trace, seen: Series, least: float) -> Trend | None:
+def new_memory(trace: Trace, seen: Series, least: float, is_gradual: bool = False) -> Trend | None:
     sizes = highs(worker.memory.anonymous or 0 for _, worker in seen)
-    return find_trend(trace, [sample for sample, _ in seen], sizes, least)
+    return find_trend(trace, [sample for sample, _ in seen], sizes, least, is_gradual)
 
 
 def child_accounts(trace: Trace, by_worker: dict[int, Series], large: int) -> Iterator[Account]:
@@ -42,7 +42,16 @@ def child_accounts(trace: Trace, by_worker: dict[int, Series], large: int) -> It
                 key=lambda c: (c[1].role == "dataset", c[0] >= samples[0].seconds, c[1].objects),
                 default=(0, NOBODY),
             )[1]
-            yield Account("copied", "memory", trend, trend.amount, pid, rank, True, _placed(holding, trace))
+            yield Account(
+                "copied",
+                "memory",
+                trend,
+                trend.amount,
+                pid,
+                rank,
+                True,
+                with_line_from_any_look(holding, trace),
+            )
         held = highs(census.held for census in trace.censuses if census.pid == pid)[-1:]
         trend = new_memory(trace, seen, policy.UNATTRIBUTED * large)
         if trend and trend.amount > policy.WITH_GAPS * sum(held):
@@ -66,7 +75,9 @@ def _processes(trace: Trace) -> Iterator[Account]:
     first, last = samples[trend.first], samples[trend.peak]
     # The innermost holder that gained most of them.
     key = next((key for key in reversed(gains) if gains[key] >= enough), None)
-    pid, holding = (key[0], _placed(counts[key][-1], trace)) if key else (first.processes[0].pid, NOBODY)
+    pid, holding = (
+        (key[0], with_line_from_any_look(counts[key][-1], trace)) if key else (first.processes[0].pid, NOBODY)
+    )
     yield Account("holder", "processes", trend, max(last.memory - first.memory, 1), pid, holding=holding)
 
 
@@ -86,5 +97,5 @@ def _containers(trace: Trace) -> list[tuple[float, Holding]]:
     return found
 
 
-def _placed(holding: Holding, trace: Trace) -> Holding:
+def with_line_from_any_look(holding: Holding, trace: Trace) -> Holding:
     return with_best_line(holding, [h for c in trace.censuses for h in c.holdings if h.key == holding.key])

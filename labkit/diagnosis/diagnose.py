@@ -38,7 +38,7 @@ def diagnose(trace: Trace, is_live: bool = False) -> Report:
         last_place=trace.last_place,
         is_measured=coverage.is_measured(trace),
         checked=coverage.checked(trace),
-        not_checked=coverage.not_checked(trace),
+        not_checked=coverage.not_checked(trace, ledger.unjudged),
     )
 
 

@@ -17,7 +17,8 @@ from labkit.diagnosis.account import (
     tracks_of,
     with_best_line,
 )
-from labkit.diagnosis.children import child_accounts, new_memory, worker_series
+from labkit.diagnosis.children import child_accounts, worker_series
+from labkit.diagnosis.seldom_seen import seldom_seen_workers
 from labkit.diagnosis.trend import Trend, find_trend, floors
 from labkit.model.holdings import Census, Holding
 from labkit.model.trace import Trace
@@ -30,13 +31,17 @@ class Ledger:
         # A caller's own `large` is for variables, which are weighed exactly.
         self._usual = policy.large(trace)
         self.large = large or self._usual
-        self._worker_series = worker_series(trace)
-        self.accounts = list(child_accounts(trace, self._worker_series, self._usual))
+        by_worker = worker_series(trace)
+        self.accounts = list(child_accounts(trace, by_worker, self._usual))
         by_process = collections.defaultdict(list)
         for census in trace.censuses:
             by_process[census.pid].append(census)
         for censuses in by_process.values():
             self.accounts += [*self._holders(censuses), *self._garbage(censuses), *self._rest(censuses)]
+        self.unjudged = 0.0  # bytes that workers gained, with too few looks to say where
+        if not any(account.is_worker and account.owner == "holder" for account in self.accounts):
+            holders, self.unjudged = seldom_seen_workers(trace, by_worker, by_process, self.large)
+            self.accounts += holders
 
     def leaks_beside(self, account: Account) -> list[Account]:
         """The other accounts of its process that keep growing and have an owner."""
@@ -51,8 +56,6 @@ class Ledger:
         """In each branch of the tree, the innermost holder that grows. A parent keeps what is left."""
         taken: dict[str | None, list[Track]] = collections.defaultdict(list)
         optimizers = {h.key for census in censuses for h in census.holdings if h.role == "optimizer"}
-        # With many workers, each gets too few looks to show that it grows steadily. Its samples do.
-        sampled = new_memory(self.trace, self._worker_series.get(censuses[0].pid, []), self.large)
         for key, track in tracks_of(censuses).items():
             seen = [holding for holding in track if holding]
             is_optimizer_state = any(key.startswith(f"{optimizer}.state") for optimizer in optimizers)
@@ -61,8 +64,7 @@ class Ledger:
             own = [
                 one and less(one, [inner[index] for inner in taken[key]]) for index, one in enumerate(track)
             ]
-            is_sampled = bool(sampled and sampled.is_leak) and _grew_with_process(censuses, own)
-            is_gradual = is_sampled or self._fills_between_looks(seen)
+            is_gradual = self._fills_between_looks(seen)
             found = None if gains_members(seen) else self._first_trend(censuses, own, is_gradual)
             taken[seen[-1].parent] += [track] if found else taken[key]
             if found and (before := own[found[1].first]) and (after := own[found[1].peak]):
@@ -150,13 +152,6 @@ def split_growth(censuses: Sequence[Census]) -> dict[Owner, list[float]]:
         rows["unattributed"].append(max(beyond + device, 0))
         rows["slack"].append(resident + device - rows["holder"][-1] - rows["unattributed"][-1])
     return rows
-
-
-def _grew_with_process(censuses: Sequence[Census], track: Track) -> bool:
-    """If not, the holder took over what had another name before, such as a generator's local variable."""
-    sizes = [(one.total, census.resident) for one, census in zip(track, censuses, strict=True) if one]
-    held, resident = (after - before for before, after in zip(sizes[0], max(sizes), strict=True))
-    return resident >= policy.MOST * held > 0
 
 
 def _account(

@@ -146,14 +146,46 @@ def test_holder_that_some_looks_do_not_see_is_released_only_if_memory_was_freed(
     assert [finding.holder for finding in diagnose(run_of(map(at, STEPS))).findings] == holders
 
 
-@pytest.mark.parametrize(("stops_at", "causes"), [(100, ["worker-cache"]), (50, [])])
-def test_samples_tell_whether_a_worker_with_two_looks_keeps_growing(stops_at, causes):
+def run_of_worker(gained, held, looks_at, every=1, **more):
+    """Both are functions from the step to MB: of the worker's size, and of its variable."""
+
     def sample(step):
-        size = BASE + min(step, stops_at) * MB
+        size = BASE + round(gained(step) * MB)
         return Sample(step, (step, 0, 0, 0), size, (ProcessSample(7, Memory(size, size, private=size), 0),))
 
-    looks = tuple(
-        look(step, tensors("cache", min(step, stops_at) * MB), pid=7, worker=0) for step in (20, 90)
-    )
-    trace = Trace(outcome="finished", samples=tuple(map(sample, range(101))), censuses=looks)
-    assert [finding.cause for finding in diagnose(trace).findings if finding.holder] == causes
+    looks = [look(step) for step in (1, 2, 3, 4)] + [
+        look(
+            s,
+            tensors("cache", held(s) * MB, **more),
+            native=round((gained(s) - held(s)) * MB),
+            pid=7,
+            worker=0,
+        )
+        for s in looks_at
+    ]
+    return Trace(outcome="finished", samples=tuple(map(sample, range(0, 101, every))), censuses=tuple(looks))
+
+
+@pytest.mark.parametrize("looks_at", [(20, 90), (80, 90), (40,)])
+@pytest.mark.parametrize(
+    ("stops_at", "every", "holders"), [(100, 1, ["cache"]), (100, 50, ["cache"]), (50, 1, [])]
+)
+def test_samples_tell_whether_a_worker_with_few_looks_keeps_growing(stops_at, every, looks_at, holders):
+    def size(step):
+        return min(step, stops_at)
+
+    found = [one for one in diagnose(run_of_worker(size, size, looks_at, every)).findings if one.holder]
+    assert [(one.cause, one.holder) for one in found] == [("worker-cache", name) for name in holders]
+    assert [one.bytes_per_step for one in found] == pytest.approx([MB] * len(holders))
+
+
+@pytest.mark.parametrize("looks_at", [(20,), (20, 90), ()])
+def test_full_buffer_in_a_growing_worker_is_not_blamed_and_the_growth_is_not_called_healthy(looks_at):
+    report = diagnose(run_of_worker(lambda step: 46 + step / 2, lambda _: 46, looks_at))
+    assert report.findings == ()
+    assert report.not_checked == ("growth of 25 MB, which was seen in too few looks to judge",)
+
+
+@pytest.mark.parametrize(("every", "function"), [(100, ""), (50, "fetch")])
+def test_start_up_or_a_batch_in_hand_is_no_cache(every, function):
+    assert diagnose(run_of_worker(int, int, (40,), every, function=function)).findings == ()
