@@ -153,7 +153,7 @@ assert 0.7 < course.growth(broken) / (STEPS * a_step) < 1.5, "one such graph a s
 # %% [markdown]
 # ## The diagnosis
 #
-# labkit makes that same comparison for every variable of a growing job, and then watches for the line that
+# labkit makes that same comparison for every variable of a growing job, and then finds the line that
 # stores into it. The report was told nothing about this lesson; `%%monitor` gives one for any cell of yours.
 
 # %%
