@@ -81,9 +81,13 @@ def _examine(waiter: Link, links: Mapping[int, Link]) -> list[StuckProcess]:
             is_starting = activity in ("running", "disk", "unknown")  # spawn imports torch first
             stack = links[awaited].stack() if awaited in links else ()
             return [] if is_starting else [StuckProcess(awaited, None, activity, stack)]
-        peers = [link for link in links.values() if link.worker is not None and link.pid != awaited]
         culprit = look_at(links[awaited], is_suspect=True)
-        alike = [peer for peer in map(look_at, peers) if peer.stack == culprit.stack and _is_busy(peer)]
+        peers = [look_at(link) for link in links.values() if link.worker is not None and link.pid != awaited]
+        if _takes_from_queue(culprit) and not any(frame.is_user_code for frame in culprit.stack):
+            # Its batch is ready. Workers send under one lock, which a peer that keeps the GIL may hold.
+            spinning = (p for p in peers if (p.rank, p.activity) == (culprit.rank, "running") and _is_busy(p))
+            culprit = next((look_at(links[peer.pid], is_suspect=True) for peer in spinning), culprit)
+        alike = [p for p in peers if p.pid != culprit.pid and p.stack == culprit.stack and _is_busy(p)]
         stuck = [culprit, *alike]
     else:
         stack = waiter.stack()
@@ -131,12 +135,14 @@ def _common_calls(stack: tuple[Frame, ...], later: tuple[Frame, ...]) -> tuple[F
     return stack[: len(later)]
 
 
-def _is_busy(process: StuckProcess) -> bool:
-    """Whether it is doing a task, rather than waiting to be given one."""
-    takes_from_queue = any(
+def _takes_from_queue(process: StuckProcess) -> bool:
+    return any(
         frame.function in ("get", "recv") and frame.file.startswith(_PLUMBING) for frame in process.stack
     )
-    return not takes_from_queue and any(frame.is_user_code for frame in process.stack)
+
+
+def _is_busy(process: StuckProcess) -> bool:
+    return not _takes_from_queue(process) and any(frame.is_user_code for frame in process.stack)
 
 
 def is_at_breakpoint(stack: tuple[Frame, ...]) -> bool:

@@ -1,7 +1,10 @@
+import functools
 import multiprocessing
 import re
+import sys
 import threading
 import time
+import traceback
 from types import SimpleNamespace
 
 import pytest
@@ -48,6 +51,24 @@ def test_hang_names_the_worker_the_line_and_the_wait(fetch, activity, mark):
     assert (stuck.worker, stuck.activity) == (1, activity)
     assert stuck.place.source.endswith(f"# {mark}")
     assert "worker 1" in str(run)
+
+
+def test_worker_that_spins_with_the_lock_of_the_results_is_blamed_for_its_peers_batch():
+    def fetch(is_locked, index):
+        if index == 1:  # as when its sending thread loses the GIL in the middle of a write
+            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+            next(f for f in frames if f.f_code.co_name == "_worker_loop").f_locals[
+                "data_queue"
+            ]._wlock.acquire()
+            is_locked.set()
+            _hold_the_gil(5)
+        is_locked.wait()
+
+    def load():
+        _load(functools.partial(fetch, multiprocessing.get_context("fork").Event()))
+
+    (stuck,) = labkit.trial(load, hang_after=2).trace.hang.stuck
+    assert (stuck.worker, stuck.activity) == (1, "running") and stuck.place.source.endswith("# spins")
 
 
 def test_plain_child_blocked_on_a_lock_is_a_hang():
