@@ -61,7 +61,7 @@ test: $(READY) ## Run every test, then every notebook
 nbval: $(READY) ## Run the notebooks as tests, leaving their files alone
 	$(PYTEST) --nbval-lax --nbval-current-env --nbval-cell-timeout=300 $(LESSONS)
 
-quick: $(READY) ## Run the tests that take under a minute in all
+quick: $(READY) ## Run the quick tests, in about two minutes
 	$(PY) -m pytest -q -m "not slow and not browser" tests
 
 lint: $(READY) ## Check style, types and import layers

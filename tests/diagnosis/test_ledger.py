@@ -168,7 +168,7 @@ def run_of_worker(gained, held, looks_at, every=1, **more):
 
 @pytest.mark.parametrize("looks_at", [(20, 90), (80, 90), (40,)])
 @pytest.mark.parametrize(
-    ("stops_at", "every", "holders"), [(100, 1, ["cache"]), (100, 50, ["cache"]), (50, 1, [])]
+    ("stops_at", "every", "holders"), [(100, 1, ["cache"]), (100, 50, ["cache"]), (70, 1, [])]
 )
 def test_samples_tell_whether_a_worker_with_few_looks_keeps_growing(stops_at, every, looks_at, holders):
     def size(step):
@@ -189,3 +189,7 @@ def test_full_buffer_in_a_growing_worker_is_not_blamed_and_the_growth_is_not_cal
 @pytest.mark.parametrize(("every", "function"), [(100, ""), (50, "fetch")])
 def test_start_up_or_a_batch_in_hand_is_no_cache(every, function):
     assert diagnose(run_of_worker(int, int, (40,), every, function=function)).findings == ()
+
+
+def test_worker_that_levels_off_needs_no_look():
+    assert diagnose(run_of_worker(lambda step: min(step, 70), int, ())).not_checked == ()
