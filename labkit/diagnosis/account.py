@@ -110,6 +110,10 @@ def with_best_line(holding: Holding, track: Track) -> Holding:
     return dataclasses.replace(holding, **line)
 
 
+def gain_between(before: Holding, after: Holding) -> Holding:
+    return dataclasses.replace(less(after, [before]), length=(after.length or 0) - (before.length or 0))
+
+
 def less(holding: Holding, parts: Track) -> Holding:
     if not any(parts):
         return holding

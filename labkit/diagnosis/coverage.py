@@ -23,21 +23,20 @@ def checked(trace: Trace) -> tuple[str, ...]:
     return tuple(parts)
 
 
-def not_checked(trace: Trace, unjudged: float) -> tuple[str, ...]:
+def not_checked(trace: Trace, unjudged_in_workers: float) -> tuple[str, ...]:
     if not trace.samples:
         return ("anything, since no sample was taken",)
     if trace.watched_from_outside:
         return ("variables, devices and hangs, which cannot be seen from outside",)
     parts = list(dict.fromkeys(text for census in trace.censuses for text in census.unweighed))
+    unjudged = trace.growth if len(trace.censuses) <= policy.LEAST_RISES else unjudged_in_workers
     if trace.unprobed:
         parts.append(f"the inside of {plural(trace.unprobed, 'Python program')} ({_WHY_NO_PROBE})")
     elif not trace.censuses and trace.outcome != "running":
         has_reason = trace.notes or trace.last_place
         parts.append("variables, since no look was taken" + ("" if has_reason else f" ({_WHY_NO_PROBE})"))
-    elif (growth := unjudged if len(trace.censuses) > policy.LEAST_RISES else trace.growth) >= policy.large(
-        trace
-    ):
-        parts.append(f"growth of {format_size(growth)}, which was seen in too few looks to judge")
+    elif unjudged >= policy.large(trace):
+        parts.append(f"growth of {format_size(unjudged)}, which was seen in too few looks to judge")
     if trace.outcome in _MAY_HAVE_HUNG and (idle := _seconds_since_last_step(trace)) >= policy.IDLE_SECONDS:
         parts.append(f"a hang of the main process, which made no step in the last {format_duration(idle)}")
     return tuple(parts)

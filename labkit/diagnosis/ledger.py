@@ -12,6 +12,7 @@ from labkit.diagnosis.account import (
     Owner,
     Resource,
     Track,
+    gain_between,
     gains_members,
     less,
     tracks_of,
@@ -68,8 +69,7 @@ class Ledger:
             found = None if gains_members(seen) else self._first_trend(censuses, own, is_gradual)
             taken[seen[-1].parent] += [track] if found else taken[key]
             if found and (before := own[found[1].first]) and (after := own[found[1].peak]):
-                length = (after.length or 0) - (before.length or 0)
-                gained = dataclasses.replace(less(after, [before]), length=length)
+                gained = gain_between(before, after)
                 account = _account("holder", *found, gained.total, with_best_line(after, track), gained)
                 if gained.processes < policy.LEAST_RISES and self._is_borne_out(account):
                     yield account

@@ -1,10 +1,9 @@
 """With many workers, each gets too few looks for a trend. Its samples give that, and a look the holder."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 from labkit.diagnosis import policy
-from labkit.diagnosis.account import NOBODY, Account, less, tracks_of
+from labkit.diagnosis.account import NOBODY, Account, gain_between, tracks_of
 from labkit.diagnosis.children import Series, new_memory, with_line_from_any_look
 from labkit.diagnosis.trend import Trend
 from labkit.model.holdings import Census
@@ -41,8 +40,7 @@ def _holder(trace: Trace, trend: Trend, start: float, looks: Sequence[Census]) -
     for track in tracks_of(looks).values():
         before, after = (track[0] if len(looks) > 1 else NOBODY), track[-1]
         if before and after and not after.function:  # a local variable may only be the batch in hand
-            length = (after.length or 0) - (before.length or 0)
-            gained = dataclasses.replace(less(after, [before]), length=length)
+            gained = gain_between(before, after)
             if policy.MOST * expected < gained.total < expected / policy.MOST:
                 growth = max(min(after.total, since_start), trend.amount)
                 holding = with_line_from_any_look(after, trace)

@@ -168,7 +168,7 @@ def run_of_worker(gained, held, looks_at, every=1, **more):
 
 @pytest.mark.parametrize("looks_at", [(20, 90), (80, 90), (40,)])
 @pytest.mark.parametrize(
-    ("stops_at", "every", "holders"), [(100, 1, ["cache"]), (100, 50, ["cache"]), (70, 1, [])]
+    ("stops_at", "every", "holders"), [(100, 1, ["cache"]), (100, 50, ["cache"]), (70, 1, []), (50, 1, [])]
 )
 def test_samples_tell_whether_a_worker_with_few_looks_keeps_growing(stops_at, every, looks_at, holders):
     def size(step):

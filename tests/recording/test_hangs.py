@@ -57,9 +57,8 @@ def test_worker_that_spins_with_the_lock_of_the_results_is_blamed_for_its_peers_
     def fetch(is_locked, index):
         if index == 1:  # as when its sending thread loses the GIL in the middle of a write
             frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-            next(f for f in frames if f.f_code.co_name == "_worker_loop").f_locals[
-                "data_queue"
-            ]._wlock.acquire()
+            loop = next(frame for frame in frames if frame.f_code.co_name == "_worker_loop")
+            loop.f_locals["data_queue"]._wlock.acquire()
             is_locked.set()
             _hold_the_gil(5)
         is_locked.wait()

@@ -75,11 +75,11 @@ class _CellPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _name_for(self, file: str) -> str:
         """Cells that run without history, as under nbval, share a number. Each needs a name for its lines."""
-        name = cell_name(file) or file
-        others = (f"{name[:-1]}.{number}>" for number in itertools.count(2))
-        return next(
-            one for one in itertools.chain([name], others) if self._files.setdefault(one, file) == file
-        )
+        name = plain = cell_name(file) or file
+        numbers = itertools.count(2)
+        while self._files.setdefault(name, file) != file:
+            name = f"{plain[:-1]}.{next(numbers)}>"
+        return name
 
 
 def _main_namespace() -> dict[str, Any]:
