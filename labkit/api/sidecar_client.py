@@ -15,7 +15,7 @@ from labkit.probe.invitation import update_invitation
 from labkit.probe.probe import Probe, Role
 from labkit.probe.process import process
 from labkit.probe.threads import Flag, signals_blocked, start_hidden_thread
-from labkit.probe.tracebacks import describe_ending, frames_of
+from labkit.probe.tracebacks import describe_ending
 from labkit.recording.helpers import start_helper
 from labkit.recording.targets.block import BlockEnded, Listening
 from labkit.views.notebook import LiveView, threads_can_draw
@@ -60,7 +60,7 @@ class SidecarClient:
     def stop(self, error: BaseException | None) -> Trace | None:
         with self._cleanup, faults_as_warnings("finish recording"):
             if self._probe:
-                self._probe.end(describe_ending(error), frames_of(error))
+                self._probe.end(describe_ending(error), error)
                 self._channel.send(BlockEnded())
                 if (trace := self._traces.get(timeout=_PATIENCE_SECONDS)) is None:
                     raise EOFError

@@ -24,6 +24,7 @@ def breakdown(trace: Trace) -> tuple[Share, ...]:
     if not looks:
         return ()
     host = collections.Counter(workers=sum(worker.memory.private or 0 for worker in fullest.workers))
+    host["batches in shared memory"] = fullest.shared if fullest.workers else 0
     for look in looks:
         host.update(_sizes(look.uses))
         host.subtract(_sizes(look.uses_on_devices))

@@ -23,7 +23,7 @@ def checked(trace: Trace) -> tuple[str, ...]:
     return tuple(parts)
 
 
-def not_checked(trace: Trace, unjudged_in_workers: float) -> tuple[str, ...]:
+def not_checked(trace: Trace, unjudged_in_workers: float, is_peak_explained: bool) -> tuple[str, ...]:
     if not trace.samples:
         return ("anything, since no sample was taken",)
     if trace.watched_from_outside:
@@ -35,7 +35,7 @@ def not_checked(trace: Trace, unjudged_in_workers: float) -> tuple[str, ...]:
     elif not trace.censuses and trace.outcome != "running":
         has_reason = trace.notes or trace.last_place
         parts.append("variables, since no look was taken" + ("" if has_reason else f" ({_WHY_NO_PROBE})"))
-    elif unjudged >= policy.large(trace):
+    elif unjudged >= policy.large(trace) and not is_peak_explained:
         parts.append(f"growth of {format_size(unjudged)}, which was seen in too few looks to judge")
     if trace.outcome in _MAY_HAVE_HUNG and (idle := _seconds_since_last_step(trace)) >= policy.IDLE_SECONDS:
         parts.append(f"a hang of the main process, which made no step in the last {format_duration(idle)}")

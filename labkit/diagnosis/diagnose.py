@@ -12,6 +12,7 @@ from labkit.diagnosis.headline import headline
 from labkit.diagnosis.ledger import Ledger
 from labkit.diagnosis.merging import merge
 from labkit.diagnosis.messages import finding_of, note_on
+from labkit.diagnosis.peaks.finding import with_peak
 from labkit.diagnosis.ranks import standstill_notes
 from labkit.model.report import Finding, Report
 from labkit.model.trace import Trace
@@ -23,13 +24,16 @@ def diagnose(trace: Trace, is_live: bool = False) -> Report:
     is_loading = is_live and not (trace.steps or trace.watched_from_outside)
     ledger = Ledger(Trace() if is_loading and trace.seconds < policy.LOADING_SECONDS else trace)
     leaks = leak_findings(ledger)
-    findings = [hangs.detect(trace.hang), *leaks] if trace.hang else leaks
+    has_run_out = bool(trace.samples) and trace.ran_out and not is_live
+    of_memory = with_peak(trace, leaks) if has_run_out and not trace.watched_from_outside else leaks
+    findings = [hangs.detect(trace.hang), *of_memory] if trace.hang else of_memory
+    has_no_leak = all(finding.phase for finding in of_memory)
     return Report(
         findings=tuple(dataclasses.replace(finding, provisional=is_running) for finding in findings),
         label=trace.label,
         outcome=trace.outcome,
         summary=headline(trace),
-        breakdown=breakdown(trace) if trace.samples and trace.ran_out and not leaks else (),
+        breakdown=breakdown(trace) if has_run_out and has_no_leak else (),
         forecast=overall_forecast(trace) if trace.watched_from_outside else None,
         hang=trace.hang,
         error=trace.error,
@@ -38,7 +42,7 @@ def diagnose(trace: Trace, is_live: bool = False) -> Report:
         last_place=trace.last_place,
         is_measured=coverage.is_measured(trace),
         checked=coverage.checked(trace),
-        not_checked=coverage.not_checked(trace, ledger.unjudged),
+        not_checked=coverage.not_checked(trace, ledger.unjudged, is_peak_explained=of_memory != leaks),
     )
 
 

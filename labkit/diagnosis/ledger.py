@@ -123,6 +123,8 @@ class Ledger:
             opened = dataclasses.replace(NOBODY, files=round(trend.amount))
             yield _account("unattributed", "descriptors", trend, 0, opened, opened)
         censuses = [c for c in censuses if not trace.steps or trace.position(c) >= policy.WARM_UP_STEPS]
+        if trace.ran_out and trace.steps:  # the step that failed had no chance to free its temporaries
+            censuses = [census for census in censuses if census.counts != trace.samples[-1].counts]
         rows = split_growth(censuses) if censuses and censuses[0].worker is None else {}
         for owner in (owner for owner in rows if owner != "holder"):
             if trend := find_trend(trace, censuses, floors(rows[owner]), policy.UNATTRIBUTED * self._usual):

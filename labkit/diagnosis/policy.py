@@ -36,6 +36,18 @@ GRAPH_SHARE = 0.35  # the tensors that carry the graphs are the rest
 MOST = 0.6  # for any other part
 OBJECTS_PER_TENSOR = 100  # with more, the tensors are a detail, like a figure's pixels
 
+# A job that ran out of memory without a leak.
+PEAK_SHARE = 0.2  # of all that it needed: a smaller part is not the cause
+PEAK_LEAST_OF_LIMIT = 0.1  # or the memory went to something that labkit cannot see
+LEAK_SHARE = 0.25  # of what a peak's cause explains: a leak this large is the cause instead
+OCCUPIED_SHARE = 0.3  # of a device; the driver and a desktop take less
+FEW_RESULTS = 3.5  # times the largest tensor: more than that is the activations of many layers
+OUTLIER = 1.5  # times the elements of the usual batch
+USUAL_BATCHES = 3  # earlier ones, of which the usual one is the median
+ROUNDING = 0.1  # of a request: CUDA reports it in whole segments
+LAST_SAMPLES = 30  # in which a backlog may have been at its height, before its workers died
+LISTED_SHARE = 0.02  # of all that it needed, for a tensor to be listed
+
 # Notes.
 CACHE_BYTES = 256 * MB  # reserved on a device and not used
 IDLE_SECONDS = 5.0  # without a step at the end of a run, which may be a hang

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from .frame import Frame
+from .shortage import Snapshot
 from .source import Origin, Store
 
 Role = Literal[
@@ -136,6 +137,7 @@ class Census:
     counts: tuple[int, ...] = ()
     opener: Frame | None = None  # while descriptors pile up, the likeliest line to open them
     unweighed: tuple[str, ...] = ()  # what this PyTorch would not let labkit measure
+    snapshot: Snapshot | None = None
 
     @property
     def device(self) -> int:

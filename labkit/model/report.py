@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from . import display
+from .shortage import BatchShape, Value
 from .source import Origin
 from .trace import Hang, LastPlace, Outcome
 
@@ -38,7 +39,7 @@ class Finding:
     line: int | None = None
     function: str | None = None
     source: str | None = None
-    bytes: int = 0  # the growth that it explains
+    bytes: int = 0  # the growth, or the part of a peak, that it explains
     held: int | None = None  # all that the holder held at its height
     bytes_per_step: float | None = None
     unit: str = "second"  # what a step is for this finding
@@ -50,6 +51,12 @@ class Finding:
     ranks: tuple[int, ...] = ()  # of a distributed job, those that have this fault
     origin: Origin | None = None  # if a library does the storing; `file` and `line` are then the call
     patch: str | None = None  # `edit` as a diff, if it cures the fault
+    # These are for a job that ran out of memory without a leak.
+    phase: str | None = None  # loading, forward, backward, optimizer or evaluation
+    module: str | None = None
+    tensors: tuple[Value, ...] = ()  # the largest
+    batch: BatchShape | None = None
+    saves: int | None = None  # what the fix would save
 
     @property
     def is_hang(self) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from . import display
 from .frame import Frame, innermost_own
 from .holdings import Census
+from .shortage import Refusal
 
 if TYPE_CHECKING:
     import pandas
@@ -92,6 +93,7 @@ class Sample:
     memory: int  # of the whole tree: each page once, file cache left out
     processes: tuple[ProcessSample, ...] = ()
     devices: tuple[DeviceSample, ...] = ()
+    shared: int = 0  # the part of `memory` that is shared memory, where workers' batches wait
 
     @property
     def workers(self) -> list[ProcessSample]:
@@ -187,6 +189,9 @@ class Trace:
     last_place: LastPlace | None = None
     unprobed: int = 0  # Python programs that could be seen only from outside
     growth_lines: tuple[GrowthLine, ...] = ()
+    refusal: Refusal | None = None
+    last_stack: tuple[Frame, ...] = ()  # the calls around `last_place`, if the job could not say them itself
+    orphans: tuple[StuckProcess, ...] = ()  # workers whose parent was gone when the budget was exceeded
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:
@@ -245,7 +250,8 @@ class Trace:
     def ran_out(self) -> bool:
         """Whether it ended for want of memory. A kill counts if the limit was near."""
         was_full = self.room is not None and self.peak >= 0.8 * self.room.reachable
-        return self.outcome in ("out-of-memory", "over-budget") or (self.outcome == "killed" and was_full)
+        has_said_so = self.outcome in ("out-of-memory", "over-budget") or self.refusal is not None
+        return has_said_so or (self.outcome == "killed" and was_full)
 
     def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
         """One row a sample, or with `per_process` one row for each process in each sample."""

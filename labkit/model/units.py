@@ -48,6 +48,10 @@ def format_size(size: float | None) -> str:
     return f"{size:.0f} bytes"
 
 
+def format_shape(shape: Iterable[int]) -> str:
+    return " × ".join(f"{size:,}" for size in shape) or "one number"
+
+
 def format_duration(seconds: float) -> str:
     for unit, scale in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * scale:

@@ -6,6 +6,7 @@ import time
 from types import FrameType
 
 from .census.looks import Looks
+from .census.step.snapshot import Focus
 from .clock import OwnClock
 from .devices import read_devices
 from .dumps import dumps
@@ -22,6 +23,7 @@ class Answers:
     def __init__(self, hooks: StepHooks) -> None:
         self.has_looked = False
         self.ended_frames: list[FrameType] = []  # calls that have just ended, for the last look
+        self.failed: list[tuple[FrameType, int]] = []  # the way that an out-of-memory error took
         self._hooks = hooks
         self.clock = OwnClock()
         self._looks = Looks(clock=self.clock)
@@ -54,13 +56,15 @@ class Answers:
     def _census(self, question: AskCensus) -> Look:
         # A backward pass goes on without the GIL, and the copy would keep all that it frees.
         deadline = time.monotonic() + question.patience
-        while self._hooks.backward_passes:
+        while self._hooks.backward_passes and not (question.is_last and question.short_side):
             if time.monotonic() > deadline:
                 return Look(None)
             time.sleep(0.001)
         self.has_looked = True
         self._hooks.pacer.gains.note_look()  # or the next step would ask for the same look again
+        side = question.short_side
+        focus = Focus(side, self._hooks.batches.seen, self.failed) if side else None
         if question.is_last:  # there will be no other
             with contextlib.suppress(CopyFailed):
-                return self._looks.take(self.ended_frames, is_last=True)
-        return self._looks.take(self.ended_frames, question.is_last)
+                return self._looks.take(self.ended_frames, is_last=True, focus=focus)
+        return self._looks.take(self.ended_frames, question.is_last, focus=focus)

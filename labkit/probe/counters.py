@@ -14,7 +14,8 @@ WORKER_NUMBER = 6  # this process's DataLoader worker id plus one, or 0
 COPIES = 7  # rises as a throwaway copy is made and as it ends, so it is odd while one exists
 CUT_OFF = 8  # the job has closed labkit's descriptors
 WANTS_LOOK = 9  # the job waits at a step until the recorder clears this
-_SIZE = 8 * 10
+COPY_AT_WORK = 10  # the copy itself sets and clears this
+_SIZE = 8 * 11
 
 # The `mmap` module would keep a descriptor of its own, and close it whoever has the number by then.
 _map = ctypes.PYFUNCTYPE(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..model.frame import Frame
+from ..model.shortage import Refusal, Side
 from ..model.trace import DeviceSample, Outcome
 from .source import Folders
 
@@ -29,6 +30,7 @@ class Ending:
     error: str | None = None
     place: Frame | None = None
     awaits_last_look: bool = False  # it stands still until the recorder hangs up
+    refusal: Refusal | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Cell:
 class AskCensus:
     patience: float  # how long to wait for a backward pass to end
     is_last: bool = False
+    short_side: Side | None = None  # where memory is short, if it is; the census then has a snapshot
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import threading
 import time
+import traceback
 import typing
 from collections.abc import Sequence
 from types import FrameType
@@ -15,9 +16,11 @@ from .counters import CUT_OFF, STEP_COUNTERS, page
 from .dumps import dumps
 from .messages import Ending, Greeting, Question
 from .ranks import rank_and_world_size
+from .refusals import refused_error
 from .source import own_folders
 from .steps import StepHooks
 from .threads import Flag, start_hidden_thread
+from .tracebacks import frames_of
 
 _PATIENCE_SECONDS = 30  # for the first sample and for the last look
 _SHORT_SECONDS = 0.5  # a shell script may start a thousand short Pythons, which should not wait
@@ -57,12 +60,14 @@ class Probe:
         """The recorder asks its first question once it has the baseline. Returns whether it did."""
         return self._was_asked.wait(_PATIENCE_SECONDS) and not self.is_closed
 
-    def end(self, ending: Ending, frames: Sequence[FrameType] = ()) -> None:
-        """Say how it ended, and stand still for a last look that includes the calls in `frames`."""
+    def end(self, ending: Ending, error: BaseException | None, frames: Sequence[FrameType] = ()) -> None:
+        """Say how it ended, and stand still for a last look that includes `frames` and the error's."""
         has_worked = self._answers.has_looked or tuple(page.values[:STEP_COUNTERS]) != self._greeting.counts
         is_long = not self._role.is_child and time.process_time() > _SHORT_SECONDS
         waits = self._role.is_root or has_worked or is_long or ending.outcome != "finished"
-        self._answers.ended_frames = list(frames)
+        refused = refused_error(error)
+        self._answers.ended_frames = [*frames, *frames_of(refused or error)]
+        self._answers.failed = list(traceback.walk_tb(refused.__traceback__)) if refused else []
         try:
             self._reconnect()
             with contextlib.suppress(EOFError), self._answers.clock.paused():
@@ -75,7 +80,7 @@ class Probe:
         with self._answering:  # a thread that is inside torch when Python exits aborts the process
             self.is_closed = True
             self._hooks.pacer.listeners.discard(self)
-            self._answers.ended_frames = []
+            self._answers.ended_frames, self._answers.failed = [], []
             self._channel.hang_up()
 
     def leave_to_parent(self) -> None:

@@ -14,7 +14,7 @@ from .pacing import Pacer
 from .patches import AfterImports, Function, Patch, wrapped
 from .probe import Probe, Role
 from .steps import StepHooks
-from .tracebacks import describe_ending, frames_of
+from .tracebacks import describe_ending
 
 
 class _Process:
@@ -69,7 +69,7 @@ class _Process:
         with contextlib.suppress(Exception, KeyboardInterrupt):
             for probe in self._probes:
                 if not probe.is_closed:
-                    probe.end(describe_ending(error), frames_of(error))
+                    probe.end(describe_ending(error), error)
 
     def close(self) -> None:
         for probe in self._probes:

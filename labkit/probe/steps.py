@@ -14,6 +14,7 @@ from typing import Any
 
 from . import counters as slot
 from . import pacing, patches
+from .batches import BatchNotes
 from .counters import page
 from .patches import AfterImports, Function, Patch, drop_own_frames
 from .source import origin_of
@@ -27,6 +28,7 @@ class StepHooks:
         self.backward_passes = 0  # that are running now
         self.errands: list[Callable[[], None]] = []  # for the job's own thread, at its next step
         self.pacer = pacing.Pacer()
+        self.batches = BatchNotes()
         self._undo = contextlib.ExitStack()
         self._swap_compiler: Callable[[object], object] = lambda _: None  # until Dynamo is imported
         self._model_calls: _ModelCalls | None = None
@@ -119,6 +121,7 @@ class StepHooks:
             while self.errands:
                 self.errands.pop()()
             if not self.backward_passes:  # there is no look during one
+                self.batches.at_step()
                 self.pacer.at_step()
         finally:
             swap(compiler)

@@ -25,7 +25,7 @@ from typing import Any, NoReturn, TypeVar
 
 from ..model.errors import LabkitError
 from . import gil
-from .counters import COPIES, page
+from .counters import COPIES, COPY_AT_WORK, page
 from .source import origin_of
 from .threads import signals_blocked
 
@@ -60,6 +60,7 @@ def run_in_copy(function: Callable[[], bytes]) -> bytes:
         finally:  # whatever was raised, the copy must never return into the job's code
             if os.getpid() != job:
                 _live_as_copy(function, answer)
+        page.values[COPY_AT_WORK] = 0  # a copy that crashed has left it set
         has_worked, length = _HEADER.unpack_from(answer)
         data = answer[_HEADER.size : _HEADER.size + length]
         is_stuck, number = not has_alarm[0], os.WTERMSIG(status)
@@ -135,6 +136,7 @@ def _beat() -> None:
 def _live_as_copy(function: Callable[[], bytes], answer: mmap.mmap) -> NoReturn:
     try:
         try:
+            page.values[COPY_AT_WORK] = 1
             _cut_ties()
             has_worked, data = True, function()
             answer[_HEADER.size : _HEADER.size + len(data)] = data
@@ -143,6 +145,7 @@ def _live_as_copy(function: Callable[[], bytes], answer: mmap.mmap) -> NoReturn:
             answer[_HEADER.size : _HEADER.size + len(data)] = data
         _HEADER.pack_into(answer, 0, has_worked, len(data))
     finally:
+        page.values[COPY_AT_WORK] = 0
         os._exit(0)
 
 

@@ -5,7 +5,9 @@ import traceback
 from types import FrameType
 
 from ..model.frame import innermost_own
+from ..model.trace import Outcome
 from .messages import Ending
+from .refusals import refusal_of, refused_error
 from .source import describe_line, own_folders, short_name
 
 
@@ -24,20 +26,14 @@ def describe_ending(error: BaseException | None, with_traceback: bool = False) -
     if isinstance(error, KeyboardInterrupt) and not with_traceback:
         return Ending("interrupted", None, innermost_own(stack))
     text = _format_error(error) if with_traceback else type(error).__name__
-    return Ending("out-of-memory" if _is_out_of_memory(error) else "error", text, innermost_own(stack))
+    refusal = refusal_of(refused) if (refused := refused_error(error)) else None
+    outcome: Outcome = "out-of-memory" if refusal and refusal.is_certain else "error"
+    return Ending(outcome, text, innermost_own(stack), refusal=refusal)
 
 
 def frames_of(error: BaseException | None) -> list[FrameType]:
     """The calls that `error` has ended, outermost first."""
     return [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error is not None else []
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-        return True
-    # The CPU and MPS allocators raise a plain RuntimeError.
-    texts = [text for text in error.args if isinstance(text, str)] if isinstance(error, RuntimeError) else []
-    return any("out of memory" in text or "can't allocate memory" in text for text in texts)
 
 
 def _format_error(error: BaseException) -> str:

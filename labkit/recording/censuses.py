@@ -13,6 +13,7 @@ import psutil
 from labkit.model.codec import decode
 from labkit.model.frame import Frame
 from labkit.model.holdings import Census, Holding
+from labkit.model.shortage import Side
 from labkit.model.trace import ProcessSample, Sample
 from labkit.model.units import MB
 from labkit.probe.messages import AskCensus, Look
@@ -78,14 +79,16 @@ class Censuses:
             links[pid] if pid is not None and delays[pid] >= 0 and sample.seconds > self._taken_at else None
         )
 
-    def take_scheduled(self, link: Link, clock: Callable[[], float], counts: tuple[int, ...]) -> None:
+    def take_scheduled(
+        self, link: Link, clock: Callable[[], float], counts: tuple[int, ...], short_side: Side | None = None
+    ) -> None:
         schedule, now = self._schedules.setdefault(link.pid, _Schedule(0)), clock()
         if _is_importing_library(link.note_stack() or link.last_stack):
             schedule.asked_at, schedule.growing_since = now, None  # that growth is not the job's own
             schedule.gains.start_again()
             return
         schedule.gains.note_look()
-        look = self.take(link, clock, counts, patience=1.0)
+        look = self.take(link, clock, counts, patience=1.0, short_side=short_side)
         schedule.asked_at = self._taken_at = clock()
         if look is None:  # a look that fails may have stopped the job too
             schedule.pause = max(schedule.pause, (schedule.asked_at - now) * self._duty)
@@ -108,9 +111,10 @@ class Censuses:
         counts: tuple[int, ...],
         patience: float,
         is_last: bool = False,
+        short_side: Side | None = None,
     ) -> Look | None:
         link.last_fault = ""
-        look = link.ask(AskCensus(patience, is_last), Look, patience + _ANSWER_SECONDS)
+        look = link.ask(AskCensus(patience, is_last, short_side), Look, patience + _ANSWER_SECONDS)
         if look and look.census:
             census = decode(Census, json.loads(look.census))
             census = dataclasses.replace(

@@ -3,9 +3,10 @@
 import signal
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from labkit.model.frame import Frame, innermost_own
+from labkit.model.shortage import Refusal
 from labkit.model.trace import LastPlace, Outcome
 from labkit.recording.links import Link
 
@@ -28,6 +29,8 @@ class End:
     outcome: Outcome
     error: str | None = None
     place: LastPlace | None = None
+    refusal: Refusal | None = None
+    stack: tuple[Frame, ...] = ()  # as last seen, for a process that could not say how it ended
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,9 @@ def departure_of(link: Link) -> Departure:
         frame = innermost_own(crash[1])
         end = End("killed", f"The process crashed: {crash[0]}.", _exactly(frame, link))
     elif ending := link.ending:
-        end = End(ending.outcome, ending.error, _exactly(ending.place, link))
+        end = End(ending.outcome, ending.error, _exactly(ending.place, link), ending.refusal)
     else:
-        end = End("killed", None, last_seen(link))  # or it left through os._exit
+        end = End("killed", None, last_seen(link), stack=link.last_stack)  # or it left through os._exit
     return Departure(link.pid, end, link.alive_at, link.is_rank, link.greeting.is_child)
 
 
@@ -76,7 +79,7 @@ def conclude(root: int, outside: End | None, departures: Sequence[Departure]) ->
     own = next((gone for gone in reversed(departures) if gone.pid == root), None)
     if outside is None:
         end = own.end if own else End("killed")
-        return End(end.outcome, end.error or _DIED, end.place) if end.outcome == "killed" else end
+        return replace(end, error=end.error or _DIED) if end.outcome == "killed" else end
     if outside.outcome in ("finished", "running", "ended"):
         return outside
     # The root may be a shell, whose failure is that of the last program that it ran.
@@ -86,12 +89,12 @@ def conclude(root: int, outside: End | None, departures: Sequence[Departure]) ->
         return outside
     end = culprit.end
     if outside.outcome == "interrupted" or (culprit is own and outside.outcome == "killed"):
-        return End(outside.outcome, outside.error, end.place)
+        return replace(outside, place=end.place, stack=end.stack)
     if end.error or end.outcome == "interrupted":
         return end
     if culprit is own or outside.outcome == "killed":
-        return End(outside.outcome, outside.error, end.place)
-    return End("killed", f"One of its processes was killed, or called `os._exit`. {outside.error}", end.place)
+        return replace(outside, place=end.place, stack=end.stack)
+    return replace(end, error=f"One of its processes was killed, or called `os._exit`. {outside.error}")
 
 
 def _culprit(top: Departure | None, failed: Sequence[Departure]) -> Departure | None:

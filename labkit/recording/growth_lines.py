@@ -2,6 +2,7 @@
 
 import collections
 import time
+from collections.abc import Callable
 
 from labkit.model.frame import Frame, innermost_own
 from labkit.model.holdings import Census
@@ -23,7 +24,7 @@ class GrowthLines:
         self._sightings: collections.Counter[tuple[int, Frame]] = collections.Counter()
         self.lines: tuple[GrowthLine, ...] = ()
 
-    def watch_if_due(self, link: Link, census: Census) -> None:
+    def watch_if_due(self, link: Link, census: Census, until: Callable[[], bool]) -> None:
         """Each time that the number of new highs has doubled."""
         unexplained = census.resident - census.held
         highs = self._highs.setdefault(link.pid, [unexplained])
@@ -31,13 +32,13 @@ class GrowthLines:
             highs.append(unexplained)
             rounds, rest = divmod(len(highs) - 1, _FIRST_WATCH)
             if not rest and rounds.bit_count() == 1:
-                self._watch(link)
+                self._watch(link, until)
 
-    def _watch(self, link: Link) -> None:
+    def _watch(self, link: Link, until: Callable[[], bool]) -> None:
         """Growth between two readings counts for the lines at both."""
         deadline, high = time.monotonic() + _WATCH_SECONDS, None
         previous: Frame | None = None
-        while time.monotonic() < deadline and not (link.ending or link.wants_look):
+        while time.monotonic() < deadline and not (link.ending or link.wants_look or until()):
             line, reading = innermost_own(link.note_stack()), read_memory(link.pid, shares_pages=False)
             if line is None or reading is None:
                 break

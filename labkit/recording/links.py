@@ -30,7 +30,7 @@ from labkit.probe.messages import (
 )
 from labkit.recording.notes import Notes
 from labkit.recording.stacks import StackReader
-from labkit.system.processes import handles_signal
+from labkit.system.processes import handles_signal, has_ended, parent_of
 
 Answer = TypeVar("Answer", Cell, Look, StacksWritten, Status)
 
@@ -58,6 +58,7 @@ class Link:
         self._stacks = StackReader(self.greeting.folders, self._ask_for_cell)
         self._asking, self._reading = threading.RLock(), threading.Lock()
         self._unanswered = False
+        self._parent = parent_of(self.pid) or os.getpid()
         self._last_counters: list[int] | None = None
 
     @property
@@ -81,6 +82,18 @@ class Link:
     def copies(self) -> int:
         """It changes when a throwaway copy is made or ends, and is odd while one exists."""
         return self._counters[slot.COPIES]
+
+    @property
+    def has_copy_at_work(self) -> bool:
+        return bool(self._counters[slot.COPY_AT_WORK])
+
+    @property
+    def owes_answer(self) -> bool:
+        return self.is_open and self._unanswered
+
+    @property
+    def is_orphan(self) -> bool:
+        return self.worker is not None and has_ended(self._parent)
 
     @property
     def wants_look(self) -> bool:

@@ -2,20 +2,23 @@
 
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from labkit.model.trace import Hang, Outcome, Room, Sample, Trace
+from labkit.model.shortage import Side
+from labkit.model.trace import Hang, Outcome, Room, Sample, StuckProcess, Trace
 from labkit.model.units import MB
-from labkit.recording.budget import allow_last_look, is_over_budget
+from labkit.recording.budget import allow_last_look, side_over_budget
 from labkit.recording.censuses import Censuses
 from labkit.recording.driver import DriverFigures
 from labkit.recording.endings import End, last_seen
 from labkit.recording.growth_lines import GrowthLines
-from labkit.recording.hangs import HangWatch
+from labkit.recording.hangs import HangWatch, look_at
 from labkit.recording.job import Job
 from labkit.recording.links import Link
 from labkit.recording.notes import Notes
@@ -30,6 +33,7 @@ from labkit.system.processes import has_ended
 _EAGER_SECONDS, _EAGER_DUTY = 2.0, 0.25
 _STACK_SECONDS = 0.5  # between notes of where a main process stands
 _ROUNDS_PER_STATUS = 5
+_SNAPSHOT_SPACING = 0.05  # of the limit
 _ROOM_FOR_A_COPY = 100 * MB  # and page tables, which take less than a hundredth of the job
 _NO_ROOM = "Memory was nearly full for a time, so labkit did not look at the job's variables then."
 _log = logging.getLogger(__name__)
@@ -53,6 +57,9 @@ class Recorder:
         self._room: Room | None = None
         self._room_read_at = 0.0
         self._breach: End | None = None  # the limit that was passed
+        self._short_side: Side | None = None  # where the budget was exceeded
+        self._orphans: tuple[StuckProcess, ...] = ()
+        self._snapshot_level = 0  # the job's memory at the last snapshot
         self._sampler: Sampler | None = None
         self._sampling = threading.Lock()
         self._is_over, self._has_news, self._has_last_look = (threading.Event() for _ in range(3))
@@ -106,6 +113,9 @@ class Recorder:
             standstill=standstill,
             started=self._started,
             last_place=self._where().place if end.outcome == "running" else end.place,
+            refusal=end.refusal,
+            last_stack=end.stack if end.outcome != "running" else (),
+            orphans=self._orphans,
             growth_lines=self._growth_lines.lines,
             unprobed=len(self._sampler.unprobed) if self._sampler else 0,
         )
@@ -132,22 +142,27 @@ class Recorder:
             measured = None if self._breach else self._sampler.measure(self._job.links)
             if measured is None or self._is_over.is_set():  # the job may have begun to exit meanwhile
                 return None
-            memory, processes = measured
-            self._job.note_alive({process.pid for process in processes})
+            memory = measured.memory
+            self._job.note_alive({process.pid for process in measured.processes})
             if time.monotonic() - self._room_read_at > 2:
                 limit, self._room_read_at = memory_limit(self._pid), time.monotonic()
                 self._room = Room(limit.total, limit.source, min(memory + limit.available, limit.total))
             devices = self._driver.add_to({link.pid: link.devices for link in self._job.trainers})
-            sample = Sample(self._seconds(), self._job.count_steps(), memory, processes, devices)
+            sample = replace(
+                measured, seconds=self._seconds(), counts=self._job.count_steps(), devices=devices
+            )
             self._timeline.append(sample)
             return sample
 
     def _sample_and_limit(self) -> None:
         sample = self._sample()
-        if sample and is_over_budget(sample, self._settings):
+        if sample and (side := side_over_budget(sample, self._settings)):
+            self._short_side = side
             self._breach = End("over-budget")
             self._has_news.set()
-            allow_last_look(self._has_last_look, sample)
+            links = list(self._job.links.values())
+            allow_last_look(self._has_last_look, sample, links, self._room)
+            self._orphans = tuple(look_at(link) for link in links if link.is_open and link.is_orphan)
             self._end_job("over-budget")
         elif not self._breach and self._seconds() > (self._settings.time_limit or float("inf")):
             self._end_job("time-limit")
@@ -170,7 +185,7 @@ class Recorder:
 
     def _where(self, outcome: Outcome = "running") -> End:
         link = self._busiest()
-        return End(outcome, place=last_seen(link) if link else None)
+        return End(outcome, place=last_seen(link), stack=link.last_stack) if link else End(outcome)
 
     def _question(self) -> None:
         self._has_news.clear()
@@ -226,9 +241,12 @@ class Recorder:
 
     def _take_last_looks(self, links: list[Link], patience: float) -> None:
         for link in links:
-            link.note_stack()
+            refusal = link.ending and link.ending.refusal
+            side = refusal.side if refusal else self._short_side
+            if not side:  # a job that is over its budget grows meanwhile
+                link.note_stack()
             if self._has_room_for_a_copy():
-                self._censuses.take(link, self._seconds, self._job.count_steps(), patience, is_last=True)
+                self._censuses.take(link, self._seconds, self._job.count_steps(), patience, True, side)
 
     def _watch_for_hangs(self) -> None:
         links = {pid: link for pid, link in self._job.links.items() if link.is_open}
@@ -247,13 +265,22 @@ class Recorder:
 
     def _look(self, link: Link, counts: tuple[int, ...]) -> None:
         if self._has_room_for_a_copy():
-            self._censuses.take_scheduled(link, self._seconds, counts)
+            self._censuses.take_scheduled(link, self._seconds, counts, self._side_near_limit(link))
             self._hang_watch.overlook_pause()
+
+    def _side_near_limit(self, link: Link) -> Side | None:
+        """A job that the system kills gets no last look, so the looks on its way there take snapshots."""
+        used = self._timeline.samples[-1].memory if self._timeline.samples else 0
+        limit = min(self._settings.max_memory or math.inf, self._room.reachable if self._room else math.inf)
+        if not link.is_main or used < max(limit / 2, self._snapshot_level + _SNAPSHOT_SPACING * limit):
+            return None
+        self._snapshot_level = used
+        return "host"
 
     def _watch_lines(self, link: Link) -> None:
         latest = self._censuses.taken[-1:]
         if latest and latest[0].pid == link.pid and link.is_main and not self._is_over.is_set():
-            self._growth_lines.watch_if_due(link, latest[0])
+            self._growth_lines.watch_if_due(link, latest[0], until=lambda: self._breach is not None)
 
     def _has_room_for_a_copy(self) -> bool:
         used = self._timeline.samples[-1].memory if self._timeline.samples else 0

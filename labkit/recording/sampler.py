@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Mapping
 
-from labkit.model.trace import ProcessSample
+from labkit.model.trace import ProcessSample, Sample
 from labkit.recording.links import Link
 from labkit.recording.notes import Notes
 from labkit.system.activity import activity_of
@@ -28,8 +28,8 @@ class Sampler:
         self._samples_without_probe: collections.Counter[int] = collections.Counter()
         self.unprobed: set[int] = set()  # Python programs that ran without a probe
 
-    def measure(self, links: Mapping[int, Link]) -> tuple[int, tuple[ProcessSample, ...]] | None:
-        """The tree's memory and its processes, or None if the main process has ended or is being copied."""
+    def measure(self, links: Mapping[int, Link]) -> Sample | None:
+        """Without its time, steps and devices. None if the main process has ended or is being copied."""
         copies = _copies(links)
         if any(count % 2 for count in copies):
             return None  # a throwaway copy shares every page, and its process stands still
@@ -55,8 +55,10 @@ class Sampler:
             ProcessSample(pid, reading.memory, workers.get(pid), activity_of(pid), ranks.get(pid))
             for pid, reading in found.items()
         )
-        queued = queued_bytes(found, sum(reading.shared for reading in found.values())) if others else 0
-        return lent + queued + sum(reading.share for reading in found.values()), processes
+        mapped = sum(reading.shared for reading in found.values())
+        queued = queued_bytes(found, mapped) if others else 0
+        memory = lent + queued + sum(reading.share for reading in found.values())
+        return Sample(0, (), memory, processes, shared=mapped + queued)
 
     def _note_unprobed(self, readings: Mapping[int, Reading], links: Mapping[int, Link]) -> None:
         """Only the largest process counts: libraries start small Pythons of their own."""

@@ -58,6 +58,13 @@ def command_line(pid: int) -> list[str]:
         return []
 
 
+def parent_of(pid: int) -> int | None:
+    try:
+        return psutil.Process(pid).ppid()
+    except psutil.Error:
+        return None
+
+
 def is_loader_worker(pid: int) -> bool:
     try:
         return psutil.Process(pid).name() == "pt_data_worker"

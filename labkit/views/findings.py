@@ -1,12 +1,12 @@
 """A diagnosis, as a colleague's note: cause, evidence, place, edit."""
 
-import itertools
 from collections.abc import Sequence
 
 from labkit.model.report import Finding, Forecast, Report
 from labkit.model.units import format_duration, format_size, name_ranks, plural
-from labkit.views.document import Block, Callout, Code, Labelled, Paragraph, Table
+from labkit.views.document import Block, Callout, Code, Labelled, Paragraph
 from labkit.views.hangs import describe_stacks
+from labkit.views.peaks import describe_breakdown, peak_rows, tensor_table
 
 _LIMITS = {"host": "of this machine", "cgroup": "limit of its cgroup"}
 _VERDICTS = {
@@ -16,15 +16,6 @@ _VERDICTS = {
 }
 _CUT_SHORT = "labkit saw no leak up to then, and does not know why the job ended this way."
 _NOT_MEASURED = "Not measured: labkit cannot say whether this job leaks or hangs."
-_REMEDIES = {
-    "parameters": "a smaller model, or `bfloat16`",
-    "gradients": "freeze layers",
-    "optimizer state": "SGD or Adafactor in place of Adam",
-    "activations": "a smaller batch, or activation checkpointing",
-    "other tensors and arrays": "`labkit.holders()` names them",
-    "Python objects": "`labkit.SharedList`",
-    "workers": "a lower `num_workers` or `prefetch_factor`",
-}
 
 
 def describe_report(report: Report) -> list[Block]:
@@ -34,15 +25,7 @@ def describe_report(report: Report) -> list[Block]:
             describe_finding(finding, describe_stacks(report.hang) if report.hang and finding.is_hang else [])
         )
     if report.breakdown:
-        tables = [
-            Table(
-                ("where it went" if resource == "host" else f"on {resource}", "size", "to need less"),
-                [(share.use, format_size(share.bytes), _REMEDIES.get(share.use, "")) for share in shares],
-            )
-            for resource, shares in itertools.groupby(report.breakdown, lambda share: share.resource)
-        ]
-        title = Paragraph("No leak was found: the job needs more memory than it has.", strong=True)
-        blocks.append(Callout([title, *tables]))
+        blocks += describe_breakdown(report.breakdown, is_explained=bool(report.findings))
     if report.forecast:
         blocks.append(Paragraph(f"Memory is growing. {describe_forecast(report.forecast, 'second')}"))
     blocks += map(Paragraph, report.notes)
@@ -90,9 +73,12 @@ def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool 
         ]
     if brief:
         return Callout([title, Labelled(rows)] if rows else [title])
+    rows += peak_rows(finding)
     rows.append(("Fix", Paragraph(finding.fix)))
     if finding.edit:
         rows.append(("", Code(finding.edit)))
+    if finding.saves:
+        rows.append(("It saves", Paragraph(f"about {format_size(finding.saves)} at this point of the job")))
     if finding.patch:
         rows.append(("To apply", Paragraph("`labkit report --patch | git apply`, if the run was kept")))
     if finding.forecast:
@@ -101,7 +87,7 @@ def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool 
         rows.append(("Not certain", Paragraph(finding.doubt)))
     rows.append(("Cause", Paragraph(f"`{finding.cause}`, explained in `{finding.lesson}.ipynb`")))
     evidence = finding.evidence + (" Sizes are estimated from a sample." if finding.estimated else "")
-    return Callout([title, Paragraph(evidence), *extra, Labelled(rows)])
+    return Callout([title, Paragraph(evidence), *extra, *tensor_table(finding), Labelled(rows)])
 
 
 def describe_forecast(forecast: Forecast, unit: str) -> str:

@@ -109,6 +109,9 @@ def test_running_out_without_a_leak_shows_where_the_memory_went():
 
     run = labkit.trial(too_big)
     shares = {share.use: round(share.bytes / MB, -1) for share in run.report.breakdown}
-    assert (run.outcome, run.report.findings) == ("out-of-memory", ())
+    assert run.outcome == "out-of-memory"
+    assert [(finding.cause, finding.bytes) for finding in run.report.findings] == [
+        ("oversized-tensor", 2**52)
+    ]
     assert (shares["parameters"], shares["gradients"], shares["optimizer state"]) == (100, 100, 200)
-    assert "No leak was found" in str(run.report)
+    assert "where it went" in str(run.report)

@@ -9,6 +9,8 @@ from ..devices import loaded_torch
 from .contents import attributes_of
 from .kinds import Kinds
 
+LARGE_BUFFER = 8_000_000
+
 _COMPRESSED_ROWS, _COMPRESSED_COLUMNS = ("crow_indices", "col_indices"), ("ccol_indices", "row_indices")
 _PARTS_BY_LAYOUT = {
     "torch.sparse_coo": ("_values", "_indices"),
@@ -18,6 +20,7 @@ _PARTS_BY_LAYOUT = {
 
 # Only a throwaway copy fills these, so they last for one census.
 unweighed: set[str] = set()
+addresses: set[int] = set()  # of the large buffers on the host
 _kinds = Kinds()
 
 
@@ -80,6 +83,8 @@ def _view_of_storage(tensor: Any, is_wrapper: bool) -> list[View]:
         return []
     visible, is_host = min(count * base.element_size(tensor), size), device == "cpu"
     sharers = _count_views(tensor, storage)
+    if is_host and size >= LARGE_BUFFER // 2:
+        addresses.add(storage.data_ptr())
     return [View(storage._cdata, size, visible, sharers, not is_host, is_host and storage.is_shared())]
 
 
@@ -113,4 +118,6 @@ def views_of_array(array: Any) -> list[View]:
         return []  # the system can drop a file's pages
     size = len(owner) if type(owner) is bytes else array_field(whole, "nbytes")
     sharers = 1 if whole is array else sys.getrefcount(whole) - _OWN_REFERENCES
+    if size >= LARGE_BUFFER // 2:
+        addresses.add(array_field(whole, "__array_interface__")["data"][0])
     return [View(id(owner if type(owner) is bytes else whole), size, min(visible, size), sharers)]

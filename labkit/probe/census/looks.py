@@ -15,6 +15,7 @@ from ..throwaway import CopyFailed, run_in_copy
 from .gauges import Gauges
 from .modules import Modules
 from .roots import Group
+from .step.snapshot import Focus
 from .taker import CensusTaker, without_subclasses
 
 
@@ -27,13 +28,19 @@ class Looks:
         self._clock = clock or OwnClock()
 
     def take(
-        self, ended: Sequence[FrameType] = (), is_last: bool = False, more: Sequence[Group] = ()
+        self,
+        ended: Sequence[FrameType] = (),
+        is_last: bool = False,
+        more: Sequence[Group] = (),
+        focus: Focus | None = None,
     ) -> Look:
         started, cpu_before = time.monotonic(), time.thread_time()
         try:
             self._modules.catch_up()  # in the copy, touching each module would copy a page
             with self._clock.paused():
-                answer = run_in_copy(functools.partial(self._in_copy, Gauges.read(), ended, is_last, more))
+                answer = run_in_copy(
+                    functools.partial(self._in_copy, Gauges.read(), ended, is_last, more, focus)
+                )
         except CopyFailed:
             self._has_failed = True
             raise
@@ -43,12 +50,19 @@ class Looks:
         return Look(census, has_grown, pause, cpu_seconds + time.thread_time() - cpu_before)
 
     def _in_copy(
-        self, gauges: Gauges, ended: Sequence[FrameType], is_last: bool, more: Sequence[Group]
+        self,
+        gauges: Gauges,
+        ended: Sequence[FrameType],
+        is_last: bool,
+        more: Sequence[Group],
+        focus: Focus | None,
     ) -> bytes:
         own_seconds = self._clock.read().own
         taker: CensusTaker = pickle.loads(self._taker)
         with without_subclasses():
-            census, has_grown = taker.take(gauges, self._modules, ended, is_last, more, self._has_failed)
+            census, has_grown = taker.take(
+                gauges, self._modules, ended, is_last, more, self._has_failed, focus
+            )
         text = json.dumps(encode(dataclasses.replace(census, own_seconds=own_seconds)))
         reading = self._clock.read()._replace(own=own_seconds)
         return pickle.dumps((pickle.dumps(taker), text, has_grown, time.process_time(), reading))

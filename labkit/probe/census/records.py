@@ -54,7 +54,7 @@ def uses_of(nodes: list[Node], on_devices: bool = False) -> Uses:
     for node in nodes:
         if node.parent is None:
             whole.add(node.tally, share(node.tally))
-    tallies = [node.tally for node in nodes if node.role == "optimizer" and not _is_in_optimizer(node.parent)]
+    tallies = [node.tally for node in nodes if node.role == "optimizer" and not node.is_in_optimizer]
     optimizer = sum(share(tally) * (tally.tensors - tally.parameters - tally.gradients) for tally in tallies)
     other = whole.tensors + whole.pinned - whole.parameters - whole.gradients - optimizer
     figures = (
@@ -100,7 +100,3 @@ def _is_notable(node: Node, lightest: int) -> bool:
     # A model's layers would crowd out everything else.
     is_layer = node.parent is not None and node.parent.kind.trait == "module"
     return tally.total - (tally.parameters + tally.gradients if is_layer else 0) >= lightest
-
-
-def _is_in_optimizer(node: Node | None) -> bool:
-    return node is not None and (node.role == "optimizer" or _is_in_optimizer(node.parent))

@@ -16,6 +16,7 @@ from ...model.frame import Frame
 from ...model.holdings import Census, Holding
 from ..counters import STEP_COUNTERS, page
 from ..devices import loaded_torch, unreadable
+from ..source import origin_of
 from . import records
 from .buffers import unweighed
 from .dict_keys import DictKeys
@@ -30,6 +31,7 @@ from .lines import Found, line_of_cache, line_of_cycle, line_that_opens, names_c
 from .modules import Modules
 from .places import Places
 from .roots import REGISTRIES, Group, LibraryName, Scope, job_stacks, library_group, root_groups
+from .step.snapshot import Focus, take_snapshot
 from .thread_groups import thread_groups
 from .tree import Node, Tree
 from .weigher import Weigher
@@ -65,6 +67,7 @@ class CensusTaker:
         is_last: bool,
         more: Sequence[Group],
         follows_failure: bool,
+        focus: Focus | None,
     ) -> tuple[Census, bool]:
         """A census, and whether anything in it keeps growing."""
         if follows_failure:  # the same searches would most likely fail again
@@ -109,8 +112,20 @@ class CensusTaker:
             evaluating=records.is_evaluating(tree.nodes),
             counts=tuple(page.values[:STEP_COUNTERS]),
         )
+        if focus:
+            census = self._with_snapshot(census, focus, is_last, (stacks[0], tree, kinds, code))
         is_beyond_a_step = is_unexplained and self._unexplained[-1] - self._unexplained[0] >= _STEP_SWING
         return census, is_beyond_a_step or any(map(self._places.has_risen_again, growing))
+
+    def _with_snapshot(
+        self, census: Census, focus: Focus, is_last: bool, seen: tuple[list[FrameType], Tree, Kinds, JobCode]
+    ) -> Census:
+        try:
+            snapshot = take_snapshot(focus, *seen, lambda name: self._keys.hide(name, seen[-1]))
+        except Exception as error:  # the census is still worth having
+            missing = f"the step that was running, since labkit failed ({origin_of(error)})"
+            return dataclasses.replace(census, unweighed=(*census.unweighed, missing))
+        return dataclasses.replace(census, snapshot=dataclasses.replace(snapshot, is_last=is_last))
 
     def _record(self, node: Node, code: JobCode) -> Holding:
         found = self._cycle[1] if node.role == "garbage" and self._cycle else self._places.of(node.key)

@@ -46,6 +46,10 @@ class Node:
         return self.family_key or f"{self.scope.key}:{''.join(self.path)}"
 
     @property
+    def is_in_optimizer(self) -> bool:
+        return self.parent is not None and (self.parent.role == "optimizer" or self.parent.is_in_optimizer)
+
+    @property
     def owner(self) -> "Node | None":
         """Its nearest ancestor that is no container, or else the outermost one."""
         owner = self.parent

@@ -21,7 +21,7 @@ from labkit.probe.invitation import update_invitation
 from labkit.probe.probe import Role
 from labkit.probe.process import process
 from labkit.probe.source import is_labkit_file
-from labkit.probe.tracebacks import describe_ending, frames_of
+from labkit.probe.tracebacks import describe_ending
 from labkit.recording.targets import shipping
 from labkit.recording.targets.trial_messages import StartTrial
 from labkit.system.processes import die_with_parent
@@ -61,10 +61,10 @@ def _run(address: str, call_file: int, value_file: int) -> bool:
         probe.await_first_sample()  # the baseline is taken now, after the imports
         value = _call_keeping_frame(function, args, frames)
     except BaseException as error:
-        failure, frames = error, frames_of(error)
+        failure, frames = error, []
     _flush()
     ending = describe_ending(failure, with_traceback=True)
-    (probe or process.connect(address, Role(is_root=True))).end(ending, frames)
+    (probe or process.connect(address, Role(is_root=True))).end(ending, failure, frames)
     if failure is None:
         _send_back(value, value_file)
     frames.clear()  # closes and flushes the files that the function left open

@@ -1,0 +1,103 @@
+"""The same thing is held twice: a checkpoint, the last step's result, or the pieces of a `torch.cat`."""
+
+import ast
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.peaks.shapes import parse_statement
+from labkit.diagnosis.peaks.shortage import Explanation, Shortage
+from labkit.model.units import format_size, plural
+
+_JOINS = ("cat", "concat", "concatenate", "stack", "vstack", "hstack")
+_COPIES = ("clone", "copy", "deepcopy", "tensor", "Tensor", "FloatTensor", "array", "contiguous", "astype")
+_LOAD_IN_PLACE = (
+    'Load it with `torch.load(path, map_location="cpu", mmap=True)`, which leaves it in the file, and `del` '
+    "the variable after `load_state_dict`."
+)
+
+
+def explain(shortage: Shortage) -> Explanation | None:
+    found = filter(None, (_checkpoint(shortage), _being_copied(shortage), _outdated(shortage)))
+    return max((one for one in found if shortage.matters(one.saves)), key=lambda one: one.saves, default=None)
+
+
+def _checkpoint(shortage: Shortage) -> Explanation | None:
+    copy, weights = shortage.snapshot.copy, shortage.uses.parameters
+    if shortage.is_reading_checkpoint and shortage.matters(weights):
+        size = max(shortage.need - shortage.state, weights)
+        return Explanation(
+            f"a checkpoint is being loaded beside the model's own {format_size(weights)} of weights.",
+            "`torch.load` makes new tensors, on the device that they were saved from. "
+            "So the weights are held twice.",
+            _LOAD_IN_PLACE,
+            size,
+            size,
+            _target(shortage),
+        )
+    if not copy:
+        return None
+    is_loaded = copy.place is None or "load" in copy.place.source
+    return Explanation(
+        f"`{copy.name}` holds a second copy of the model's weights ({format_size(copy.bytes)}).",
+        "`load_state_dict` copies the values, and the loaded tensors stay for as long as the variable does."
+        if is_loaded
+        else "Its tensors have the shapes of the model's parameters, and memory of their own.",
+        _LOAD_IN_PLACE
+        if is_loaded
+        else "Save that copy to a file" + ", or move it to the CPU" * (shortage.side == "device") + ".",
+        copy.bytes,
+        copy.bytes,
+        copy.name,
+        copy.place,
+    )
+
+
+def _being_copied(shortage: Shortage) -> Explanation | None:
+    """The statement may just have ended, so the one that made the largest tensor counts too."""
+    largest = shortage.largest_named
+    pairs = (shortage.current, shortage.request), (shortage.snapshot.maker, largest.bytes if largest else 0)
+    for computation, made in pairs:
+        statement = parse_statement(computation.place.source) if computation else None
+        calls = [node.func for node in ast.walk(statement or ast.Pass()) if isinstance(node, ast.Call)]
+        names = {getattr(function, "attr", None) or getattr(function, "id", "") for function in calls}
+        if not computation or names.isdisjoint((*_JOINS, *_COPIES)) or not computation.operands:
+            continue
+        source = max(computation.operands, key=lambda value: value.bytes)
+        if not policy.MOST * made <= source.bytes <= made / policy.MOST:
+            continue
+        is_join = not names.isdisjoint(_JOINS)
+        return Explanation(
+            f"`{source.name}` ({format_size(source.bytes)}) is being copied, so it is held twice.",
+            (f"It has {plural(source.count, 'piece')}. " if source.count > 1 else "")
+            + "The original is still there while the new tensor is filled.",
+            "Allocate the whole result once with `torch.empty`, and write each piece into it as it comes."
+            if is_join
+            else "Use it without a copy, as `torch.from_numpy` does, or convert one batch at a time.",
+            source.bytes,
+            source.bytes,
+            source.name,
+            computation.place,
+        )
+    return None
+
+
+def _outdated(shortage: Shortage) -> Explanation | None:
+    outdated = shortage.snapshot.outdated
+    size = sum(variable.bytes for variable in outdated)
+    if not outdated:
+        return None
+    first = outdated[0]
+    names = ", ".join(variable.name for variable in outdated if variable.bytes >= first.bytes / 10)
+    return Explanation(
+        f"`{first.name}` still holds its last value ({format_size(size)}) while the next one is made.",
+        "Python frees a variable's old value only after it has computed the new one.",
+        f"Write `del {names}` where you are done with it, or move the loop's body into a function.",
+        size,
+        size,
+        first.name,
+        first.place,
+    )
+
+
+def _target(shortage: Shortage) -> str:
+    statement = parse_statement(shortage.current.place.source) if shortage.current else None
+    return ast.unparse(statement.targets[0]) if isinstance(statement, ast.Assign) else ""

@@ -1,0 +1,88 @@
+"""Choose the cause of a shortage, and weigh it against the leaks that were found."""
+
+from collections.abc import Callable, Sequence
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.messages import located
+from labkit.diagnosis.peaks import (
+    duplicate_copy,
+    fragmentation,
+    needless_graph,
+    occupied_device,
+    outlier_batch,
+    oversized_activations,
+    oversized_state,
+    oversized_tensor,
+    prefetch_backlog,
+)
+from labkit.diagnosis.peaks.shortage import Explanation, Phase, Shortage
+from labkit.model.report import Finding
+from labkit.model.trace import Trace
+from labkit.model.units import format_duration
+
+Explain = Callable[[Shortage], Explanation | None]
+
+# The first that fits is the cause. Waste, which costs nothing to remove, comes before real need.
+_CAUSES: tuple[tuple[str, Explain], ...] = (
+    ("occupied-device", occupied_device.explain),
+    ("fragmentation", fragmentation.explain),
+    ("prefetch-backlog", prefetch_backlog.explain),
+    (
+        "oversized-tensor",
+        lambda one: oversized_tensor.explain(one) if oversized_tensor.is_unintended(one) else None,
+    ),
+    ("needless-graph", needless_graph.explain),
+    ("outlier-batch", outlier_batch.explain),
+    ("duplicate-copy", duplicate_copy.explain),
+    ("oversized-state", oversized_state.explain),
+    ("oversized-tensor", oversized_tensor.explain),
+    ("oversized-activations", oversized_activations.explain),
+)
+_WHEN: dict[Phase, str] = {
+    "loading": "while loading",
+    "forward": "in the forward pass",
+    "backward": "in the backward pass",
+    "optimizer": "in the optimizer's step",
+    "evaluation": "in evaluation",
+}
+_ABOUT_OTHERS = ("occupied-device", "prefetch-backlog")  # these need no look at the failing step
+
+
+def with_peak(trace: Trace, leaks: Sequence[Finding]) -> list[Finding]:
+    """The findings of a job that ran out of memory. A leak that filled much of it is the whole answer."""
+    shortage = Shortage(trace)
+    explained = ((cause, explain(shortage)) for cause, explain in _CAUSES)
+    peak = next((_finding(cause, found, shortage) for cause, found in explained if found), None)
+    if peak is None:
+        return list(leaks)
+    if peak.cause == "duplicate-copy":  # the pieces had to be collected
+        leaks = [leak for leak in leaks if leak.holder != peak.holder or leak.cause != "accumulated-tensors"]
+    leaked = sum(max(leak.bytes, leak.held or 0) for leak in leaks)
+    return list(leaks) if leaks and leaked >= policy.LEAK_SHARE * peak.bytes else [peak, *leaks]
+
+
+def _finding(cause: str, found: Explanation, shortage: Shortage) -> Finding:
+    snapshot, current = shortage.snapshot, shortage.current
+    doubt = found.doubt
+    if not snapshot.is_last and cause not in _ABOUT_OTHERS:
+        age = format_duration(max(shortage.trace.seconds - shortage.census.seconds, 0))
+        doubt = f"{doubt} labkit's last look at the variables was {age} before the end.".strip()
+    tensors = [one for one in snapshot.tensors if one.bytes >= policy.LISTED_SHARE * shortage.need]
+    return Finding(
+        cause,
+        f"Out of memory {_WHEN[shortage.phase]}: {found.title}",
+        found.evidence,
+        found.fix,
+        found.edit,
+        found.holder or None,
+        bytes=found.bytes,
+        lesson=found.lesson,
+        doubt=doubt or None,
+        ranks=() if shortage.census.rank is None else (shortage.census.rank,),
+        phase=shortage.phase,
+        module=found.module or (snapshot.module.name if snapshot.module else None),
+        tensors=() if cause in _ABOUT_OTHERS else tuple(tensors),
+        batch=snapshot.batches[0] if snapshot.batches else None,
+        saves=found.saves or None,
+        **located(found.place or (current.place if current else None)),
+    )

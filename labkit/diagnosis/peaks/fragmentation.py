@@ -1,0 +1,21 @@
+"""The device has the room, but not in one piece."""
+
+from labkit.diagnosis.peaks.shortage import Explanation, Shortage
+from labkit.model.units import format_size
+
+
+def explain(shortage: Shortage) -> Explanation | None:
+    unused, requested = shortage.refusal.unused or 0, shortage.refusal.requested or 0
+    if not (0 < requested <= unused and shortage.matters(unused)):
+        return None
+    return Explanation(
+        f"{format_size(unused)} on {shortage.refusal.resource} is unused, "
+        f"but no piece of it can take the {format_size(requested)} that was asked for.",
+        "PyTorch's allocator reserves memory in segments. It cannot join two segments, "
+        "and cannot give one back while any tensor is still in it.",
+        "On CUDA, set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`. Otherwise run the largest batch "
+        "first, pad batches to a few sizes, and create long-lived tensors before short-lived ones. "
+        "`empty_cache()` does not help: PyTorch has tried that already.",
+        unused,
+        unused,
+    )

@@ -1,0 +1,27 @@
+"""The usual batch fits, and this one is far larger."""
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.peaks.shortage import Explanation, Shortage
+from labkit.model.units import format_shape, plural
+
+
+def explain(shortage: Shortage) -> Explanation | None:
+    batches = [one for one in shortage.snapshot.batches if one.times_seen >= policy.USUAL_BATCHES]
+    batch = max(batches, key=lambda one: one.excess, default=None)
+    size = shortage.need - shortage.state
+    if not batch or batch.excess < policy.OUTLIER or not shortage.matters(size):
+        return None
+    is_longer = batch.shape[0] <= batch.usual[0] or batch.shape[1:] != batch.usual[1:]
+    call = shortage.snapshot.model_call
+    return Explanation(
+        f"this batch is {batch.excess:,.{int(batch.excess < 10)}f} times the usual size.",
+        f"`{batch.name}` is {format_shape(batch.shape)}, and usually {format_shape(batch.usual)}. "
+        f"The job had got through {plural(shortage.trace.steps, shortage.trace.unit)}."
+        + (" One large sample is enough, if the others are padded to its size." if is_longer else ""),
+        "Limit the size of a sample: drop, cut or split the largest ones. Or fill each batch up to a total "
+        "size, and not to a number of samples. To fail early, run the largest batch first.",
+        size,
+        round(size * (1 - 1 / batch.excess)),
+        batch.name,
+        call.place if call else None,
+    )

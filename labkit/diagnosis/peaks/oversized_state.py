@@ -1,0 +1,66 @@
+"""Parameters, gradients and the optimizer's state do not fit."""
+
+from labkit.diagnosis.peaks.shortage import Explanation, Shortage
+from labkit.model.units import format_size
+
+_TWO_PER_PARAMETER = ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Adadelta", "Rprop")
+
+
+def explain(shortage: Shortage) -> Explanation | None:
+    uses, snapshot = shortage.uses, shortage.snapshot
+    trains = bool(snapshot.optimizer or uses.gradients) and shortage.phase != "evaluation"
+    gradients = max(uses.gradients, snapshot.trainable * trains)
+    optimizer = max(uses.optimizer, 2 * gradients * (snapshot.optimizer in _TWO_PER_PARAMETER))
+    weights = uses.parameters + (shortage.temporaries if _is_making_model(shortage) else 0)
+    whole = weights + gradients + optimizer
+    # These two phases make nothing but state.
+    is_making_state = shortage.phase == "optimizer" or _is_making_model(shortage)
+    present = shortage.state + shortage.temporaries * is_making_state
+    is_too_much_alone = trains and whole > (shortage.limit or whole)
+    # The second step is the first that has the optimizer's state beside the activations.
+    is_second_step = shortage.count_of("optimizer step") == 1 and shortage.matters(uses.optimizer) and trains
+    is_most = present > shortage.need / 2
+    if not (shortage.matters(max(present, whole)) and (is_most or is_too_much_alone or is_second_step)):
+        return None
+    parts = {
+        "parameters": weights,
+        "gradients": gradients,
+        f"{snapshot.optimizer or 'optimizer'} state": optimizer,
+    }
+    fix, saves = _remedy(weights, gradients, optimizer)
+    model = snapshot.model
+    return Explanation(
+        f"{'the model' if not model or not model.bytes else f'`{model.name}`'} needs "
+        f"{'at least ' * _is_making_model(shortage)}{format_size(whole)} before it sees any batch.",
+        ", ".join(f"{format_size(size)} of {use}" for use, size in parts.items() if size)
+        + ". A smaller batch does not change that."
+        + " The optimizer makes its state at the end of the first step, so that step can still fit."
+        * is_second_step,
+        fix,
+        whole,
+        saves,
+        model.name if model and model.bytes else shortage.current.target if shortage.current else "",
+        lesson="09_one_step",
+    )
+
+
+def _is_making_model(shortage: Shortage) -> bool:
+    is_in_module = any(
+        frame.file.startswith("torch/nn/") or frame.function == "from_pretrained" for frame in shortage.stack
+    )
+    return shortage.phase == "loading" and is_in_module
+
+
+def _remedy(weights: int, gradients: int, optimizer: int) -> tuple[str, int]:
+    if optimizer:
+        return (
+            "Use an optimizer with less state, such as `torch.optim.Adafactor` or SGD without momentum. "
+            "Or train fewer parameters: freeze layers, or use LoRA.",
+            optimizer,
+        )
+    if gradients:
+        return (
+            "Train half of the parameters or fewer: freeze layers, or use LoRA. Or use `bfloat16`.",
+            gradients // 2,
+        )
+    return "Load the weights as `bfloat16` if they are `float32`, or use a smaller model.", weights // 2

@@ -1,0 +1,139 @@
+"""One result does not fit: logits, an attention matrix, a broadcast."""
+
+import ast
+import dataclasses
+import math
+
+from labkit.diagnosis import policy
+from labkit.diagnosis.peaks.shapes import Meeting, Shapes
+from labkit.diagnosis.peaks.shortage import Explanation, Shortage
+from labkit.model.shortage import Computation, Value
+from labkit.model.units import format_shape, format_size
+
+_PIECES = 8
+_IN_PIECES = f"Compute it in pieces, such as {_PIECES}, and reduce each piece before you make the next."
+_ATTENTION = (
+    "Use `scaled_dot_product_attention`, which need not build the matrix. `nn.MultiheadAttention` uses it "
+    'with `need_weights=False`, and Hugging Face models with `attn_implementation="sdpa"`.'
+)
+
+
+def explain(shortage: Shortage) -> Explanation | None:
+    tensor, computation, is_made = _largest(shortage)
+    step = shortage.need - shortage.state
+    # A result and a few of its size are one fault, such as logits, their softmax and its gradient.
+    if not shortage.matters(min(policy.FEW_RESULTS * tensor.bytes, step)):
+        return None
+    is_in_each_layer = any(
+        one.count > 1 and is_attention_matrix(one.shape) for one in shortage.snapshot.tensors
+    )
+    if is_in_each_layer or policy.FEW_RESULTS * tensor.bytes < shortage.snapshot.recorded:
+        return None
+    meeting = _meeting_that_makes(tensor, computation) if computation else None
+    shape = tensor.shape or (meeting.shape if meeting else ())
+    dtype = (
+        tensor.dtype or next((one.dtype for one in computation.operands if one.dtype), "")
+        if computation
+        else tensor.dtype
+    )
+    size = format_size(tensor.bytes)
+    extent = f"{format_shape(shape)} {dtype} ({size})" if shape else size
+    subject = (
+        f"`{tensor.name}`"
+        if tensor.name
+        else f"a result that {tensor.saved_by} saves"
+        if tensor.saved_by
+        else "one result"
+    )
+    found = Explanation(
+        f"{subject} {'is' if is_made else 'would be'} {extent}.",
+        "The next operation on it makes another one of that size."
+        if is_made
+        else "That is a single allocation.",
+        _ATTENTION if is_attention_matrix(shape) else _fix(shortage),
+        tensor.bytes,
+        tensor.bytes if is_attention_matrix(shape) else tensor.bytes - tensor.bytes // _PIECES,
+        tensor.name or (shortage.snapshot.module.name if shortage.snapshot.module else ""),
+        computation.place if computation else None,
+    )
+    return _with_meeting(found, meeting, computation) if meeting and computation else found
+
+
+def is_unintended(shortage: Shortage) -> bool:
+    """A column that meets a row is a bug at any batch size, and with or without autograd."""
+    tensor, computation, _ = _largest(shortage)
+    meeting = _meeting_that_makes(tensor, computation) if computation else None
+    return bool(meeting and _column_of(meeting))
+
+
+def is_attention_matrix(shape: tuple[int, ...]) -> bool:
+    """An image is square too, but far smaller than a sequence that fills memory."""
+    return len(shape) >= 3 and shape[-1] == shape[-2] and math.prod(shape[:-2]) < shape[-1] and shape[-3] > 3
+
+
+def _largest(shortage: Shortage) -> tuple[Value, Computation | None, bool]:
+    """The tensor, the statement that makes it, and whether it exists."""
+    snapshot, refusal, current = shortage.snapshot, shortage.refusal, shortage.current
+    singles = [dataclasses.replace(one, bytes=one.bytes // one.count, count=1) for one in snapshot.tensors]
+    seen = max(singles, key=lambda one: (one.bytes, bool(one.name)), default=Value("", 0))
+    if seen.bytes >= policy.MOST * shortage.request:
+        is_named_here = snapshot.maker and shortage.largest_named == seen
+        call = snapshot.model_call if shortage.phase == "backward" else None
+        return seen, snapshot.maker if is_named_here else call or current, True
+    is_inside_call = snapshot.module is not None and current == snapshot.model_call
+    name = current.target if current and not is_inside_call else ""
+    return Value(name, shortage.request, refusal.shape, refusal.dtype), current, False
+
+
+def _meeting_that_makes(tensor: Value, computation: Computation) -> Meeting | None:
+    """Its result has the tensor's size, as far as an allocator's rounding lets one tell."""
+    for meeting in Shapes(computation).meetings():
+        count = math.prod(meeting.shape)
+        if any(math.isclose(count * width, tensor.bytes, rel_tol=policy.ROUNDING) for width in (1, 2, 4, 8)):
+            return meeting
+    return None
+
+
+def _with_meeting(found: Explanation, meeting: Meeting, computation: Computation) -> Explanation:
+    left, right = ast.unparse(meeting.left), ast.unparse(meeting.right)
+    effect = "they broadcast" if meeting.how == "broadcast" else "each row of one meets each row of the other"
+    evidence = (
+        f"`{left}` is {format_shape(meeting.left_shape)} and "
+        f"`{right}` is {format_shape(meeting.right_shape)}, so {effect}."
+    )
+    if (column := _column_of(meeting)) is None:
+        fix = (
+            _ATTENTION if found.fix == _ATTENTION else f"{_IN_PIECES} Take a few rows of `{left}` at a time."
+        )
+        return dataclasses.replace(found, evidence=evidence, fix=fix)
+    source = computation.place.source.encode()  # the parser's columns count bytes
+    end, dimension = column.end_col_offset, max(len(meeting.left_shape), len(meeting.right_shape)) - 1
+    is_simple = isinstance(column, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
+    edit = f"{source[:end].decode()}.squeeze({dimension}){source[end:].decode()}" if is_simple else None
+    fix = "Give both the same shape. This also corrects the result, which now mixes all pairs of rows."
+    return dataclasses.replace(found, evidence=evidence, fix=fix, edit=edit, saves=found.bytes)
+
+
+def _column_of(meeting: Meeting) -> ast.expr | None:
+    """The side that is N × 1 while the other is N, unless the source itself adds that dimension."""
+    sides = (
+        (meeting.left, meeting.left_shape, meeting.right_shape),
+        (meeting.right, meeting.right_shape, meeting.left_shape),
+    )
+    for node, own, other in sides:
+        is_on_purpose = any(word in ast.unparse(node) for word in ("None", "unsqueeze", "newaxis"))
+        if meeting.how == "broadcast" and own == (*other, 1) and not is_on_purpose:
+            return node
+    return None
+
+
+def _fix(shortage: Shortage) -> str:
+    if shortage.phase == "loading":
+        where = (
+            "the host" if shortage.side == "device" else "disk, as `numpy.memmap` and `labkit.RecordStore` do"
+        )
+        return f"Keep it on {where}, and take one batch at a time. Or store it in a smaller dtype."
+    smaller = (
+        " A smaller batch with gradient accumulation does the same." if shortage.phase != "evaluation" else ""
+    )
+    return _IN_PIECES + smaller

@@ -1,0 +1,51 @@
+"""Workers keep more batches ready than there is room for."""
+
+from labkit.diagnosis.peaks.shortage import Explanation, Shortage
+from labkit.model.shortage import Loader
+from labkit.model.units import format_size, plural
+
+
+def explain(shortage: Shortage) -> Explanation | None:
+    refusal, trace = shortage.refusal, shortage.trace
+    is_full = refusal.resource == "/dev/shm"
+    if not (is_full or shortage.matters(shortage.backlog)):
+        return None
+    seen = (look.snapshot.loader for look in reversed(trace.censuses) if look.snapshot)
+    loader = next(filter(None, seen), Loader())
+    workers = loader.workers or max(len(sample.workers) for sample in trace.samples)
+    size = max(shortage.backlog, (refusal.capacity or 0) if is_full and refusal.is_certain else 0)
+    room = (
+        f"all {format_size(refusal.capacity)} of /dev/shm"
+        if is_full
+        else f"{format_size(size)} of shared memory"
+    )
+    name = f"`{loader.name}`" if loader.name else "the DataLoader"
+    ready = f"{plural(workers, 'worker')} × a `prefetch_factor` of {loader.prefetch}"
+    remedy, kept = _remedy(workers, loader.prefetch or 2)
+    return Explanation(
+        f"the batches that the workers of {name} keep ready take {room}.",
+        (
+            f"{ready} make {plural(workers * loader.prefetch, 'batch')} that wait for the model. "
+            if loader.prefetch
+            else ""
+        )
+        + "Workers that are faster than the model fill all these places, and that makes nothing faster.",
+        f"{remedy} Or send smaller batches, such as `uint8` images that become floats after the loader."
+        + (" In Docker, raise `--shm-size`." if is_full else ""),
+        size,
+        round(size * (1 - kept)),
+        loader.name,
+        loader.place,
+        doubt=""
+        if refusal.is_certain
+        else "A worker died of a bus error. A file that is cut short can cause one too.",
+    )
+
+
+def _remedy(workers: int, prefetch: int) -> tuple[str, float]:
+    """And the share of the backlog that it leaves."""
+    fewer = min(workers, 2) if prefetch > 1 else max(workers // 2, 1)
+    if prefetch == 1 and workers <= 1:
+        return "Set `num_workers=0`.", 0
+    settings = [f"num_workers={fewer}"] * (0 < fewer < workers) + ["prefetch_factor=1"] * (prefetch > 1)
+    return f"Set `{', '.join(settings)}`.", (fewer or 1) / ((workers or 1) * prefetch)

@@ -1,0 +1,157 @@
+"""The facts about the moment at which a job ran out of memory."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from labkit.diagnosis import policy
+from labkit.model.frame import Frame
+from labkit.model.holdings import Census, Uses
+from labkit.model.shortage import Computation, Refusal, Side, Snapshot, Value
+from labkit.model.trace import STEP_UNITS, Trace
+
+Phase = Literal["loading", "forward", "backward", "optimizer", "evaluation"]
+
+_CHECKPOINT_READERS = ("torch/serialization.py", "safetensors/")
+_LOADERS = ("from_pretrained", "load_state_dict", "_apply", "__init__", "_next_data")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    title: str  # it follows "Out of memory in the forward pass: "
+    evidence: str
+    fix: str
+    bytes: int  # what it explains
+    saves: int  # what the fix would save
+    holder: str = ""
+    place: Frame | None = None  # if it is not the line that failed
+    module: str = ""  # if it is not the one that was running
+    edit: str | None = None
+    doubt: str = ""
+    lesson: str = "10_sudden_peaks"
+
+
+class Shortage:
+    """Sizes are of the memory that ran out: the host's or a device's."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.refusal = trace.refusal or Refusal("host")
+        looks = [census for census in trace.censuses if census.worker is None]
+        current = [look for look in looks if _is_current(look, trace)]
+        last_of_each = {look.pid: look for look in current or looks}.values()
+        self.census = max(last_of_each, key=lambda look: (bool(look.snapshot), look.held), default=Census())
+        self.was_seen = bool(current)  # if not, the figures are those of an earlier step
+        seen = self.census.snapshot if current else None
+        self.side: Side = seen.side if seen else self.refusal.side
+        self.snapshot = seen or Snapshot(self.side)
+        self.stack = self.snapshot.stack if self.snapshot.is_last else trace.last_stack or self.snapshot.stack
+
+    @functools.cached_property
+    def uses(self) -> Uses:
+        whole, on_devices = (
+            dataclasses.astuple(one) for one in (self.census.uses, self.census.uses_on_devices)
+        )
+        on_host = [max(size - part, 0) for size, part in zip(whole, on_devices, strict=True)]
+        return Uses(*(on_devices if self.side == "device" else on_host))
+
+    @property
+    def state(self) -> int:
+        return self.uses.parameters + self.uses.gradients + self.uses.optimizer
+
+    @property
+    def request(self) -> int:
+        """What was being allocated or filled."""
+        return self.refusal.requested or max(self.snapshot.unnamed, default=0)
+
+    @functools.cached_property
+    def temporaries(self) -> int:
+        """What no variable and no graph holds, with the request."""
+        seen = sum(dataclasses.astuple(self.uses))
+        if self.side == "device":
+            unseen = self.census.device - seen
+        elif self.snapshot.is_last:
+            unseen = sum(self.snapshot.unnamed)
+        else:
+            since = [sample.memory for sample in self.trace.samples if sample.seconds >= self.census.seconds]
+            unseen = max(since, default=0) - min(since[:1], default=0) + sum(self.snapshot.unnamed)
+        return max(unseen, 0) + (self.refusal.requested or 0)
+
+    @functools.cached_property
+    def backlog(self) -> int:
+        """What has gone into shared memory since the present workers were started."""
+        samples = self.trace.samples if self.side == "host" else ()
+        with_workers = [index for index, sample in enumerate(samples) if sample.workers]
+        if not with_workers:
+            return 0
+        start = max((i for i in range(with_workers[-1]) if not samples[i].workers), default=0)
+        latest = samples[max(start, len(samples) - policy.LAST_SAMPLES) :]
+        return max(sample.shared for sample in latest) - samples[start].shared
+
+    @property
+    def need(self) -> int:
+        """All that labkit can account for."""
+        return sum(dataclasses.astuple(self.uses)) + self.temporaries + self.backlog
+
+    @property
+    def limit(self) -> int | None:
+        if self.side == "device":
+            levels = [level.limit for level in self.census.devices]
+            return self.trace.budget if self.trace.outcome == "over-budget" else min(levels, default=None)
+        room = self.trace.room.reachable if self.trace.room else None
+        return self.trace.budget if self.trace.outcome == "over-budget" else room
+
+    def matters(self, size: float) -> bool:
+        is_part_of_limit = size >= policy.PEAK_LEAST_OF_LIMIT * (self.limit or 0)
+        return size > 0 and size >= policy.PEAK_SHARE * self.need and is_part_of_limit
+
+    def count_of(self, unit: str) -> int:
+        return self.trace.samples[-1].counts[STEP_UNITS.index(unit)]
+
+    @functools.cached_property
+    def phase(self) -> Phase:
+        functions = {frame.function for frame in self.stack}
+        if any(frame.file == "torch/autograd/__init__.py" for frame in self.stack):
+            return "backward"
+        is_in_model = "_call_impl" in functions
+        if not is_in_model and _is_in(self.stack, "torch/optim/"):
+            return "optimizer"
+        is_loading = self.is_reading_checkpoint or not functions.isdisjoint(_LOADERS) or not self.trace.steps
+        if (is_loading and not is_in_model) or self.refusal.resource == "/dev/shm":
+            return "loading"
+        return "evaluation" if self.is_evaluating else "forward"
+
+    @property
+    def is_evaluating(self) -> bool:
+        if self.snapshot.backward == "unknown":
+            return self.snapshot.is_in_eval_mode or self.census.evaluating
+        return self.snapshot.backward == "never"
+
+    @property
+    def is_reading_checkpoint(self) -> bool:
+        return _is_in(self.stack, *_CHECKPOINT_READERS)
+
+    @property
+    def current(self) -> Computation | None:
+        """The user's statement that was running at the end."""
+        seen, last = self.snapshot.current, self.trace.last_place
+        if not last or (seen and (self.snapshot.is_last or seen.place == last.frame)):
+            return seen
+        return Computation(last.frame)
+
+    @property
+    def largest_named(self) -> Value | None:
+        return max(
+            (one for one in self.snapshot.tensors if one.name), key=lambda one: one.bytes, default=None
+        )
+
+
+def _is_current(look: Census, trace: Trace) -> bool:
+    """Whether it has a snapshot of the step in which the job ended."""
+    return look.snapshot is not None and (look.snapshot.is_last or look.counts == trace.samples[-1].counts)
+
+
+def _is_in(stack: Sequence[Frame], *files: str) -> bool:
+    return any(frame.file.startswith(files) for frame in stack)

@@ -1,0 +1,111 @@
+"""What was seen when memory ran short, as frozen records. Sizes are bytes, of the memory that was short."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from .frame import Frame
+
+Side = Literal["host", "device"]
+Backward = Literal["follows", "never", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """An allocation that failed. Only the numbers of the error's message are kept."""
+
+    resource: str  # "host", "/dev/shm", or a device such as "cuda:0"
+    requested: int | None = None
+    shape: tuple[int, ...] = ()  # NumPy names these two
+    dtype: str = ""
+    unused: int | None = None  # reserved by the device's allocator, and holding no tensor
+    capacity: int | None = None
+    taken: int | None = None  # by the driver and other programs
+    is_certain: bool = True  # a worker's bus error has other causes too
+
+    @property
+    def side(self) -> Side:
+        return "host" if self.resource in ("host", "/dev/shm") else "device"
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """A tensor or an array, or with no `dtype` an object that holds some. `bytes` is for all `count`."""
+
+    OMIT_DEFAULTS: ClassVar[bool] = True
+
+    name: str  # empty if no variable holds it
+    bytes: int
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    count: int = 1
+    function: str = ""  # whose local variable it is
+    saved_by: str = ""  # the operation that keeps it for backward()
+
+
+@dataclass(frozen=True, slots=True)
+class Computation:
+    """One statement of the user's, with the variables that it reads."""
+
+    place: Frame
+    target: str = ""
+    operands: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """A variable or a module, the bytes that it answers for, and its line."""
+
+    name: str
+    bytes: int
+    kind: str = ""  # its class
+    place: Frame | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BatchShape:
+    name: str
+    shape: tuple[int, ...]
+    usual: tuple[int, ...]  # the median of those that earlier steps had, if any is known
+    times_seen: int  # in earlier steps of the same loop
+
+    @property
+    def excess(self) -> float:
+        return math.prod(self.shape) / (math.prod(self.usual) or 1) if self.usual else 1
+
+
+@dataclass(frozen=True, slots=True)
+class Loader:
+    name: str = ""
+    workers: int = 0
+    prefetch: int | None = None
+    place: Frame | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """The job's step at one moment. A census has one if memory was short then."""
+
+    OMIT_DEFAULTS: ClassVar[bool] = True
+
+    side: Side = "host"
+    is_last: bool = False
+    stack: tuple[Frame, ...] = ()  # outermost first
+    current: Computation | None = None  # the user's innermost statement
+    model_call: Computation | None = None  # the statement that runs the model, or has just run it
+    module: Placed | None = None  # the innermost one that is running
+    is_in_eval_mode: bool = False
+    backward: Backward = "unknown"  # for what is being computed, judged from the source
+    tensors: tuple[Value, ...] = ()  # the largest, apart from the model's and the optimizer's
+    maker: Computation | None = None  # of the largest one that has a name
+    unnamed: tuple[int, ...] = ()  # large blocks of the host that nothing refers to, such as a new result
+    recorded: int = 0  # results that autograd has recorded, whether a variable holds them or not
+    recorder: Placed | None = None  # the module in and after which most of that was made
+    untrained: Placed | None = None  # the part of it for parameters that no optimizer updates
+    model: Placed | None = None  # the largest, by its parameters
+    trainable: int = 0
+    optimizer: str = ""  # its class
+    copy: Placed | None = None  # has tensors of the same shapes as the model's
+    outdated: tuple[Placed, ...] = ()  # variables that still hold the last step's value
+    batches: tuple[BatchShape, ...] = ()
+    loader: Loader | None = None

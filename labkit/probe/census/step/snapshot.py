@@ -1,0 +1,94 @@
+"""Put a snapshot together. This runs only in a throwaway copy of the process."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from ....model.shortage import Placed, Side, Snapshot
+from ...source import is_labkit_file
+from .. import buffers
+from ..job_code import JobCode
+from ..kinds import Kinds
+from ..tree import Tree
+from .batch_shapes import Notes, batch_shapes
+from .blocks import unnamed_blocks
+from .calls import Call
+from .copies import copy_of_model, outdated_variables
+from .lines import loader_of
+from .models import Models, is_trainable
+from .step import Step
+from .values import Values, largest
+
+
+@dataclass(frozen=True)
+class Focus:
+    """What a snapshot is to be about."""
+
+    side: Side
+    notes: Notes
+    failed: Sequence[tuple[FrameType, int]] = ()  # an error's frames, with the lines that it came through
+
+
+def take_snapshot(
+    focus: Focus,
+    running: list[FrameType],
+    tree: Tree,
+    kinds: Kinds,
+    code: JobCode,
+    hide: Callable[[str], str],
+) -> Snapshot:
+    """`hide` takes private dict keys out of a name."""
+    frames = focus.failed or [(frame, frame.f_lineno) for frame in running]
+    calls = [
+        Call(*pair, code.sources, kinds) for pair in frames if not is_labkit_file(pair[0].f_code.co_filename)
+    ]
+    values, models = Values(tree.nodes, kinds, focus.side), Models(tree.nodes, kinds)
+    step = Step(calls, values, models, code)
+    tensors = step.weigh(tree.nodes)
+    model = max(models.roots, key=lambda root: sum(map(values.size, root.parameters)), default=None)
+    parameters = [parameter for root in models.roots for parameter in root.parameters]
+    inner, found = step.running[-1] if step.running else None, step.model_call()
+    model_call = found[0].computation(found[1], values) if found else None
+    own = [call for call in calls if call.is_user]
+    snapshot = Snapshot(
+        side=focus.side,
+        stack=tuple(call.place() for call in calls),
+        current=own[-1].computation(own[-1].flow.current, values) if own else None,
+        model_call=model_call,
+        module=Placed(inner.name, 0, inner.kind.name) if inner else None,
+        is_in_eval_mode=step.is_in_eval_mode(),
+        backward=step.backward(),
+        tensors=largest(value for _, value in tensors),
+        maker=step.maker(
+            max((pair for pair in tensors if pair[1].name), key=lambda pair: pair[1].bytes, default=(None,))[
+                0
+            ]
+        ),
+        unnamed=unnamed_blocks([*buffers.addresses, *values.nodes]) if focus.side == "host" else (),
+        recorded=step.recorded,
+        recorder=step.heaviest(step.by_module),
+        untrained=step.heaviest(step.by_untrained, whole=True),
+        model=step.placed(model, sum(map(values.size, model.parameters))) if model else None,
+        trainable=sum(map(values.size, filter(is_trainable, parameters))),
+        optimizer=next((node.kind.name for node in models.optimizers), ""),
+        copy=copy_of_model(tree.nodes, models, values, kinds, code),
+        outdated=outdated_variables(own, values),
+        batches=batch_shapes(calls, focus.notes, found, values),
+        loader=loader_of(tree.nodes, code),
+    )
+    hidden: Snapshot = _with_names_changed(snapshot, hide)
+    return hidden
+
+
+def _with_names_changed(record: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(record, tuple):
+        return tuple(_with_names_changed(item, change) for item in record)
+    if isinstance(record, type) or not dataclasses.is_dataclass(record):
+        return record
+    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    changed = {
+        key: change(old) if key == "name" else _with_names_changed(old, change) for key, old in fields.items()
+    }
+    return dataclasses.replace(record, **changed)  # type: ignore[type-var]

@@ -1,0 +1,93 @@
+"""What the probe reads from errors and from source, for a job that ran out of memory."""
+
+import ast
+import textwrap
+
+import pytest
+import torch
+
+from labkit.model.shortage import Refusal
+from labkit.probe.batches import BatchNotes
+from labkit.probe.census.step.flow import Flow
+from labkit.probe.refusals import refusal_of, refused_error
+
+MIB = 2**20
+CUDA = (
+    "CUDA out of memory. Tried to allocate 20.00 MiB. GPU 1 has a total capacity of 14.75 GiB of which "
+    "3.06 MiB is free. Of the allocated memory 14.40 GiB is allocated by PyTorch, and 1.50 GiB is reserved "
+    "by PyTorch but unallocated."
+)
+REFUSALS = {
+    CUDA: Refusal("cuda:1", 20 * MIB, unused=1536 * MIB),
+    "CUDA error: out of memory": Refusal("cuda:0"),
+    "MPS backend out of memory (MPS allocated: 9.0 GB). Tried to allocate 256.00 MB.": Refusal(
+        "mps", 256 * MIB
+    ),
+    "DefaultCPUAllocator: can't allocate memory: you tried to allocate 4000 bytes.": Refusal("host", 4000),
+}
+
+
+def flow_at_mark(source):
+    source = textwrap.dedent(source)
+    line = source[: source.index("# here")].count("\n") + 1
+    return Flow(ast.parse(source), "<module>" if "def " not in source else "run", line)
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_numbers_of_an_error(message):
+    assert refusal_of(refused_error(RuntimeError(message))) == REFUSALS[message]
+
+
+def test_only_an_error_that_passes_it_on_counts():
+    passed_on, handled = ValueError(), ValueError()
+    passed_on.__cause__ = handled.__context__ = MemoryError()
+    assert (refused_error(passed_on), refused_error(handled)) == (passed_on.__cause__, None)
+
+
+FATES = {
+    "out = model(x)  # here\nloss = f(out)\nscaler.scale(loss).backward()": "follows",
+    "model(x).sum().backward()  # here": "follows",
+    "out = model(x)  # here\nupdate(out)": "follows",
+    "if a:\n  out = one(x)  # here\nelse:\n  out = two(x)\nout.backward()": "follows",
+    "for x in xs:\n  parts.append(model(x))  # here\nsum(parts).backward()": "follows",
+    "out = model(x)  # here\n(out.detach() * w).backward()": "never",
+    "for e in es:\n  for x in a:\n    out = model(x)\n    out.backward()\n  out = model(b)  # here": "never",
+    "def run():\n  out = model(x)  # here\n  return out.mean().item()": "never",
+    "def run():\n  out = model(x)  # here\n  return {'loss': out.mean()}": "returned",
+    "def run():\n  self.fake = model(x)  # here": "unknown",
+}
+
+
+@pytest.mark.parametrize("source", FATES)
+def test_whether_backward_follows(source):
+    assert flow_at_mark(source).fate_of_result({"update"}) == FATES[source]
+
+
+def test_outdated_variables_are_set_before_they_are_read():
+    flow = flow_at_mark("""
+        for batch in batches:
+            hidden = encode(batch)
+            logits, state = decode(hidden, state)  # here
+            loss = logits.sum() + last
+            last = hidden = loss
+            if loss < 1:
+                best = logits
+    """)
+    assert set(flow.outdated_names()) == {"logits", "loss"}
+
+
+def test_batch_notes_are_few_and_run_none_of_the_jobs_code():
+    class Touchy(dict):
+        def items(self):
+            raise AssertionError
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, *_, **__):
+            raise AssertionError
+
+    notes, batch = BatchNotes(), Touchy(ids=torch.ones(2, 3))
+    with Mode():
+        for _ in range(100_000):
+            notes.at_step()
+    (seen,) = (seen for key, seen in notes.seen.items() if key[-1] == 'batch["ids"]')
+    assert 20 < len(seen) < 100 and seen[0][1] == batch["ids"].shape
