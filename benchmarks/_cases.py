@@ -70,12 +70,14 @@ def run_case(script: Path, patch: str = "", is_seeded: bool = False) -> Result:
             "10",
             "--stop-on-hang",
         ]
+        options += ["--max-memory", label["max_memory"]] if "max_memory" in label else []
+        environment = {**os.environ, "PYTHONPATH": paths, "PYTHONHASHSEED": "0"}
         with (
             open(Path(temporary, "output"), "wb") as output,
             subprocess.Popen(
-                [sys.executable, "-m", "labkit", "run", *options, "train.py"],
+                [*_limits(label, environment), sys.executable, "-m", "labkit", "run", *options, "train.py"],
                 cwd=folder,
-                env={**os.environ, "PYTHONPATH": paths, "PYTHONHASHSEED": "0"},
+                env=environment,
                 stdout=output,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
@@ -87,6 +89,18 @@ def run_case(script: Path, patch: str = "", is_seeded: bool = False) -> Result:
                 os.killpg(job.pid, signal.SIGKILL)
         report, printed, run = (Path(temporary, name).read_text() for name in ("report", "output", "run"))
         return Result(json.loads(report), printed, json.loads(run.replace(f"{site}/", "")))
+
+
+def _limits(label: Record, environment: dict[str, str]) -> list[str]:
+    """What goes before the command, for a case with the test device or a small /dev/shm."""
+    if "device" in label:
+        tests = Path(__file__).parents[1] / "tests"
+        build = [sys.executable, "-c", "from hostsim import build; print(build.built())"]
+        folder = subprocess.run(build, cwd=tests, check=True, capture_output=True, text=True).stdout.strip()
+        path = os.pathsep.join([folder, environment["PYTHONPATH"]])
+        return ["env", f"PYTHONPATH={path}", f"TORCH_HOSTSIM={json.dumps(label['device'])}"]
+    mount = f'mount -t tmpfs -o size={label.get("shm")} tmpfs /dev/shm && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"] if "shm" in label else []
 
 
 _SEEDING = """

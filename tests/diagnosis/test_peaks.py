@@ -106,8 +106,8 @@ def test_full_shared_memory_folder(shell):
 
 def test_job_that_is_killed_near_its_limit_is_explained_from_an_earlier_look(budget):
     def killed_in_forward():
-        model = peak_jobs.layers(28, 32)
-        outputs = model(torch.ones(80_000, 32))
+        model = peak_jobs.layers(8, 32)
+        outputs = model(torch.ones(280_000, 32))
         for _ in DataLoader(range(1)):  # a step, at which a job that has grown waits for a look
             os.kill(os.getpid(), signal.SIGKILL)
         outputs.sum().backward()

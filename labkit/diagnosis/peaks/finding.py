@@ -55,10 +55,22 @@ def with_peak(trace: Trace, leaks: Sequence[Finding]) -> list[Finding]:
     peak = next((_finding(cause, found, shortage) for cause, found in explained if found), None)
     if peak is None:
         return list(leaks)
-    if peak.cause == "duplicate-copy":  # the pieces had to be collected
-        leaks = [leak for leak in leaks if leak.holder != peak.holder or leak.cause != "accumulated-tensors"]
+    leaks = [leak for leak in leaks if not _is_part_of(peak, leak)]
     leaked = sum(max(leak.bytes, leak.held or 0) for leak in leaks)
     return list(leaks) if leaks and leaked >= policy.LEAK_SHARE * peak.bytes else [peak, *leaks]
+
+
+def _is_part_of(peak: Finding, leak: Finding) -> bool:
+    """A model, a checkpoint and a long forward pass are made piece by piece, which looks like a leak."""
+    is_built_up = peak.cause in (
+        "duplicate-copy",
+        "oversized-state",
+        "oversized-activations",
+        "outlier-batch",
+    )
+    is_tensors = leak.cause in ("accumulated-tensors", "retained-graph")
+    are_the_pieces = peak.cause == "duplicate-copy" and leak.holder == peak.holder
+    return is_built_up and is_tensors and (leak.unit == "second" or are_the_pieces)
 
 
 def _finding(cause: str, found: Explanation, shortage: Shortage) -> Finding:
