@@ -7,6 +7,7 @@ from labkit.model import display as _display
 from labkit.model.errors import require_unix as _require_unix
 
 if TYPE_CHECKING:
+    from labkit.api.anatomy import anatomy as anatomy
     from labkit.api.explore import explore as explore
     from labkit.api.holders import holders as holders
     from labkit.api.leftovers import leftovers as leftovers
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that a job which needs only a Dataset pays for nothing else.
 _HOMES = {
+    "anatomy": "api.anatomy",
     "compare": "api.trial",
     "explore": "api.explore",
     "holders": "api.holders",

@@ -44,11 +44,16 @@ def widget_output(widget: Any, text: str) -> dict[str, Any]:
 
 def show_runs(traces: Sequence[Trace], summary: Sequence[Block], view: str = "auto") -> None:
     if in_notebook():
-        from IPython.display import display
-
-        output = _figure_output(_plotter(view).png(traces), traces)
-        display(output.pop("data"), **output)
+        show_png(_plotter(view).png(traces), _plot_name(traces))
     show_blocks(summary)
+
+
+def show_png(png: bytes, text: str) -> None:
+    """For a notebook. `text` stands in where the picture cannot be shown."""
+    from IPython.display import display
+
+    output = _figure_output(png, text)
+    display(output.pop("data"), **output)
 
 
 def show_blocks(blocks: Sequence[Block], display_id: str | None = None) -> None:
@@ -122,7 +127,7 @@ class LiveView:
                 print(to_text(summary, sys.stderr), file=sys.stderr)
             return
         with contextlib.closing(self._lasting):
-            output = _figure_output(self._pacer.plotter.png(traces), traces)
+            output = _figure_output(self._pacer.plotter.png(traces), _plot_name(traces))
             self._display.update(output.pop("data"), **output)
             for widget in (self._box, self._image, self._status):
                 widget.layout.close()
@@ -137,7 +142,11 @@ def _plotter(view: str, fades_earlier: bool = False) -> "Plotter":
     return Plotter(view, fades_earlier)
 
 
-def _figure_output(png: bytes, traces: Sequence[Trace]) -> dict[str, Any]:
+def _plot_name(traces: Sequence[Trace]) -> str:
     names = ", ".join(trace.label or "the run" for trace in traces)
-    data = {"image/png": base64.b64encode(png).decode(), "text/plain": f"<Plot of {names}>"}
+    return f"<Plot of {names}>"
+
+
+def _figure_output(png: bytes, text: str) -> dict[str, Any]:
+    data = {"image/png": base64.b64encode(png).decode(), "text/plain": text}
     return {"data": data, "raw": True, "metadata": {"image/png": {"width": WIDTH_PIXELS}}}

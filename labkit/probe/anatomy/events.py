@@ -1,0 +1,69 @@
+"""What is observed during a step."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Address(NamedTuple):
+    device: str
+    pointer: int
+
+
+class Allocated(NamedTuple):
+    address: Address
+    size: int
+
+
+class Freed(NamedTuple):
+    address: Address
+    size: int = 0  # if the allocator said
+    was_garbage: bool = False  # the garbage collector freed it, and not the step
+
+
+class Place(NamedTuple):
+    """The innermost module and the innermost line of the user's code."""
+
+    module: str = ""
+    module_class: str = ""
+    file: str = ""
+    line: int = 0
+
+
+class Touched(NamedTuple):
+    """An operation has started, and these are its arguments."""
+
+    addresses: list[Address]
+
+
+class GraphExtended(NamedTuple):
+    """Autograd gives this number to the next node that it records."""
+
+    sequence_number: int
+
+
+Fact = Allocated | Freed | Place | Touched | GraphExtended
+
+
+@dataclass(eq=False, slots=True)
+class Span:
+    """An operation, a node of a backward pass, or an optimizer's step. Times are in nanoseconds."""
+
+    name: str
+    start: int
+    end: int
+    sequence_number: int = -1
+    is_nested: bool = False  # a node that runs inside another, as under reentrant checkpointing
+    extends_graph: bool = False
+
+
+class Event(NamedTuple):
+    time: int
+    fact: Fact
+    operation: Span | None  # the outermost one
+    node: Span | None
+
+
+class Observations(NamedTuple):
+    events: list[Event]  # in order of time
+    nodes: list[Span]  # without the nested ones
+    optimizer_steps: list[Span]

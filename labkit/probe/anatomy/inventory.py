@@ -1,0 +1,158 @@
+"""The tensors, modules and optimizers that exist when a step starts. None of them is kept alive."""
+
+import contextlib
+import gc
+import sys
+import weakref
+from collections.abc import Callable, Container, Iterator
+from typing import Any, NamedTuple
+
+from ...model.anatomy import Use
+from ..devices import loaded_torch
+from .events import Address, Freed, Place
+
+
+class Role(NamedTuple):
+    use: Use
+    place: Place
+    owner: int  # the id of the outermost module, or of the optimizer
+
+
+class Inventory:
+    def __init__(self) -> None:
+        torch = self._torch = loaded_torch()
+        tensors, modules, optimizers, profilers = _instances_of(
+            torch.Tensor, torch.nn.Module, torch.optim.Optimizer, torch.autograd.profiler.profile
+        )
+        # One that is warming up on a schedule is not enabled yet.
+        self.has_open_profiler = any(_is_open(vars(profiler)) for profiler in profilers)
+        self._modules = [weakref.ref(module) for module in modules]
+        self._optimizers = [weakref.ref(optimizer) for optimizer in optimizers]
+        self.places, self.owners = _name_modules(modules)
+        self.sizes: dict[Address, int] = {}
+        self._storages: dict[Address, weakref.ref[Any]] = {}
+        with torch._C.DisableTorchFunction():
+            gradients = [tensor.grad for tensor in tensors if tensor.is_leaf]
+            for tensor in (*tensors, *gradients):
+                for address, storage in storages_of(tensor):
+                    self.sizes[address] = max(storage.nbytes(), self.sizes.get(address, 0))
+                    self._storages[address] = weakref.ref(storage)
+        self.roles_at_start = self.roles()
+
+    @contextlib.contextmanager
+    def watching_frees(self, devices: Container[str], mark: Callable[[Freed], None]) -> Iterator[None]:
+        is_collecting = False
+
+        def on_collection(phase: str, _: object) -> None:
+            nonlocal is_collecting
+            is_collecting = phase == "start"
+
+        def on_free(fact: Freed) -> None:
+            mark(Freed(fact.address, was_garbage=is_collecting))
+
+        watchers = list(self._watch(devices, on_free))
+        gc.callbacks.append(on_collection)
+        try:
+            yield
+        finally:
+            gc.callbacks.remove(on_collection)
+            watchers.clear()
+
+    def _watch(self, devices: Container[str], mark: Callable[[Freed], None]) -> Iterator[object]:
+        for address, reference in self._storages.items():
+            if address.device in devices and (storage := reference()) is not None:
+                yield when_freed(storage, address, mark)
+
+    def roles(self) -> dict[Address, Role]:
+        """What the modules and optimizers hold now."""
+        with self._torch._C.DisableTorchFunction():
+            return {address: role for tensor, role in self._held() for address, _ in storages_of(tensor)}
+
+    def _held(self) -> Iterator[tuple[Any, Role]]:
+        homes: dict[int, tuple[Place, int]] = {}
+        parameters = []
+        for module in _alive(self._modules):
+            for field in ("_parameters", "_buffers"):
+                for tensor in vars(module).get(field, {}).values():
+                    homes[id(tensor)] = self.places[id(module)], self.owners[id(module)]
+                    parameters.append(tensor)
+        for optimizer in _alive(self._optimizers):
+            fields, no_module = vars(optimizer), (Place(), id(optimizer))
+            for group in fields.get("param_groups", ()):
+                for parameter in group["params"]:
+                    parameters.append(parameter)
+                    home = homes.setdefault(id(parameter), no_module)
+                    state = fields.get("state", {}).get(parameter, {})
+                    for value in state.values() if isinstance(state, dict) else (state,):
+                        for tensor in value if type(value) is list else (value,):
+                            yield tensor, Role("optimizer state", *home)
+        for tensor in parameters:
+            if tensor is not None:
+                yield tensor, Role("parameters", *homes[id(tensor)])
+                yield tensor.grad if tensor.is_leaf else None, Role("gradients", *homes[id(tensor)])
+
+
+def storages_of(tensor: Any) -> Iterator[tuple[Address, Any]]:
+    """Nothing for what is no tensor, or has no memory of its own."""
+    torch = loaded_torch()
+    if not issubclass(type(tensor), torch.Tensor):
+        return
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return  # it is fake, or it wraps plain tensors, which are found by themselves
+    try:
+        for part in (tensor._indices(), tensor._values()) if tensor.is_sparse else (tensor,):
+            storage = part.untyped_storage()
+            if storage.device.type != "meta" and storage.nbytes():
+                yield Address(str(storage.device), storage.data_ptr()), storage
+    except RuntimeError:  # a layout with no storage to read
+        return
+
+
+def when_freed(storage: Any, address: Address, mark: Callable[[Freed], None]) -> "weakref.ref[Any]":
+    return weakref.ref(storage, lambda _: mark(Freed(address)))
+
+
+def _instances_of(*bases: type) -> list[list[Any]]:
+    """By `type`, because `isinstance` would run a user's `__class__` property."""
+    objects = gc.get_objects()
+    wanted = {id(kind) for base in bases for kind in _with_subclasses(base)}
+    found = [item for item in objects if id(type(item)) in wanted]
+    objects.clear()
+    return [[item for item in found if issubclass(type(item), base)] for base in bases]
+
+
+def _with_subclasses(base: type) -> Iterator[type]:
+    yield base
+    subclasses: list[type] = type.__subclasses__(base)
+    for subclass in subclasses:
+        yield from _with_subclasses(subclass)
+
+
+def _is_open(profiler: dict[str, Any]) -> bool:
+    return bool(profiler.get("entered")) and profiler.get("kineto_results") is None
+
+
+def _alive(references: "list[weakref.ref[Any]]") -> list[Any]:
+    return [item for reference in references if (item := reference()) is not None]
+
+
+def _name_modules(modules: list[Any]) -> tuple[dict[int, Place], dict[int, int]]:
+    """By id, each module's name, such as "model.layers.0", and its outermost module."""
+    places: dict[int, Place] = {}
+    owners: dict[int, int] = {}
+
+    def children(module: Any) -> dict[str, Any]:
+        return {key: child for key, child in vars(module).get("_modules", {}).items() if child is not None}
+
+    def visit(module: Any, name: str, owner: int) -> None:
+        if id(module) not in places:
+            places[id(module)], owners[id(module)] = Place(name, type(module).__name__), owner
+            for key, child in children(module).items():
+                visit(child, name if key == "_orig_mod" else f"{name}.{key}", owner)  # under torch.compile
+
+    script = list(getattr(sys.modules.get("__main__"), "__dict__", {}).items())
+    variables = {id(value): name for name, value in reversed(script) if not name.startswith("_")}
+    inner = {id(child) for module in modules for child in children(module).values()}
+    for module in sorted(modules, key=lambda module: (id(module) in inner, id(module) not in variables)):
+        visit(module, variables.get(id(module), type(module).__name__), id(module))
+    return places, owners

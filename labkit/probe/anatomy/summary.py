@@ -1,0 +1,113 @@
+"""From a step's allocations to a record of bounded size."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from ...model.anatomy import USES, Anatomy, Moment, Share
+from ...model.frame import Frame
+from ..source import describe_line
+from .allocations import Allocation, Change, History
+from .events import Place
+
+_BUCKETS = 300  # each keeps its first, lowest and highest moment
+_MOST_SHARES = 20
+_SIZEABLE = 1 / 2000  # of the peak; smaller changes get no width on the timeline
+
+
+@dataclass(frozen=True)
+class DeviceHistory:
+    device: str
+    existing: list[Allocation]
+    changes: list[Change]
+    unused: int
+
+    def totals(self) -> list[int]:
+        """At the start, and after each change."""
+        steps = (change.allocation.size * (-1 if change.is_free else 1) for change in self.changes)
+        return list(itertools.accumulate(steps, initial=sum(item.size for item in self.existing)))
+
+
+def split_by_device(history: History, called_owners: set[int]) -> list[DeviceHistory]:
+    """The devices that the step works on. Accelerators come first, and among them the fullest."""
+    devices = {change.allocation.device for change in history.changes if not change.is_free}
+    devices |= {allocation.device for allocation in history.existing if allocation.is_touched}
+    touched_owners = {item.owner for item in history.existing if item.is_touched and item.owner}
+    owners = called_owners | touched_owners
+    parts = []
+    for device in devices or {"cpu"}:
+        existing = [allocation for allocation in history.existing if allocation.device == device]
+        # All that is on a device counts against its size. The host is shared with everything else.
+        unused = {
+            item for item in existing if device == "cpu" and not (item.is_touched or item.owner in owners)
+        }
+        used = [item for item in existing if item not in unused]
+        changes = [change for change in history.changes if change.allocation.device == device]
+        changes = [change for change in changes if change.allocation not in unused]
+        parts.append(DeviceHistory(device, used, changes, sum(item.size for item in unused)))
+    return sorted(parts, key=lambda part: (part.device == "cpu", -max(part.totals())))
+
+
+def summarize(history: DeviceHistory, notes: Iterable[str]) -> Anatomy:
+    totals = history.totals()
+    until_peak = history.changes[: totals.index(max(totals))]
+    freed = {change.allocation for change in until_peak if change.is_free}
+    made = [change.allocation for change in until_peak if not change.is_free]
+    at_peak = [allocation for allocation in (*history.existing, *made) if allocation not in freed]
+    last = until_peak[-1] if until_peak else None
+    running = last and (last.node or last.operation)
+    modules = _largest(at_peak, lambda place: Place(place.module, place.module_class))
+    lines = _largest(at_peak, lambda place: Place(file=place.file, line=place.line))
+    return Anatomy(
+        device=history.device,
+        timeline=_thinned(list(_moments(history, max(totals)))),
+        peak_operation=running.name.removeprefix("aten::") if running else "",
+        peak_module=last.place.module if last else "",
+        peak_line=_line(last.place) if last else None,
+        modules=tuple(Share(sizes, place.module, place.module_class) for place, sizes in modules),
+        lines=tuple(Share(sizes, line=_line(place)) for place, sizes in lines),
+        unused=history.unused,
+        notes=tuple(notes),
+    )
+
+
+def _moments(history: DeviceHistory, peak: int) -> Iterator[Moment]:
+    sizes, position = list(_by_use(history.existing)), 0
+    yield Moment(0, history.changes[0].phase if history.changes else "forward", tuple(sizes))
+    for change in history.changes:
+        size = change.allocation.size
+        sizes[USES.index(change.allocation.use)] += -size if change.is_free else size
+        position += size >= peak * _SIZEABLE
+        yield Moment(position, change.phase, tuple(sizes))
+
+
+def _thinned(moments: list[Moment]) -> tuple[Moment, ...]:
+    width = moments[-1].position // _BUCKETS + 1
+    totals = [moment.total for moment in moments]
+    kept = {len(moments) - 1}
+    for _, group in itertools.groupby(range(len(moments)), lambda index: moments[index].position // width):
+        bucket = list(group)
+        kept |= {bucket[0], min(bucket, key=totals.__getitem__), max(bucket, key=totals.__getitem__)}
+    phase_starts = [
+        index for index in range(1, len(moments)) if moments[index].phase != moments[index - 1].phase
+    ]
+    return tuple(moments[index] for index in sorted(kept.union(phase_starts[:_BUCKETS])))
+
+
+def _largest(
+    allocations: list[Allocation], group_of: Callable[[Place], Place]
+) -> list[tuple[Place, tuple[int, ...]]]:
+    groups = defaultdict(list)
+    for allocation in allocations:
+        groups[group_of(allocation.place)].append(allocation)
+    sized = [(place, _by_use(members)) for place, members in groups.items() if place != Place()]
+    return sorted(sized, key=lambda pair: (-sum(pair[1]), pair[0]))[:_MOST_SHARES]
+
+
+def _by_use(allocations: list[Allocation]) -> tuple[int, ...]:
+    return tuple(sum(item.size for item in allocations if item.use == use) for use in USES)
+
+
+def _line(place: Place) -> Frame | None:
+    return describe_line(place.file, place.line) if place.file else None

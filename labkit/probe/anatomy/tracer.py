@@ -1,0 +1,138 @@
+"""Start and stop everything that watches a step."""
+
+import contextlib
+import os
+import sys
+from typing import Any, ClassVar
+
+from ...model.anatomy import Anatomy
+from ...model.errors import LabkitError
+from ...model.units import format_size
+from ..devices import loaded_torch, read_devices
+from ..patches import AfterImports, Function, Patch
+from ..source import Folders
+from ..steps import _code_of
+from .allocations import History
+from .events import Freed, Place
+from .inventory import Inventory
+from .places import MOST_MARKS, PlaceFollower
+from .profiler import Profiler, reports_allocations
+from .silent_devices import OperationWatcher
+from .summary import DeviceHistory, split_by_device, summarize
+
+_WORTH_A_NOTE = 0.05  # another device's peak, as a share of the peak that is shown
+
+
+class Tracer:
+    """Call `start` and `stop` once each, on the job's own thread, and not during a backward pass."""
+
+    running: ClassVar["Tracer | None"] = None
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._undo = contextlib.ExitStack()
+        self._is_started = False
+
+    def start(self) -> None:
+        """Raises LabkitError, and leaves nothing behind, if the step cannot be traced."""
+        torch = loaded_torch()
+        if torch is None:
+            raise LabkitError("There is no PyTorch step to measure: import torch first.")
+        if Tracer.running:
+            raise LabkitError("labkit is already measuring a step. One anatomy cannot run inside another.")
+        self._inventory = Inventory()
+        if torch.autograd._profiler_enabled() or self._inventory.has_open_profiler:
+            raise LabkitError(
+                "PyTorch's profiler is running. An anatomy needs it too, and only one can run at a time. "
+                "Measure the step outside the profiler."
+            )
+        self._allocated_at_start = {device.name: device.allocated for device in read_devices()}
+        try:
+            self._install(torch)
+        except BaseException:
+            self.cancel()
+            raise
+        self._is_started = True
+
+    def stop(self) -> Anatomy:
+        return summarize(self.stop_with_history(), self.notes)
+
+    def cancel(self) -> None:
+        """Remove everything, with no result. It does nothing after `stop`."""
+        self._undo.close()
+
+    def stop_with_history(self) -> DeviceHistory:
+        """Like `stop`, with every allocation and no summary."""
+        if not self._is_started:
+            raise LabkitError("This Tracer is not running: call start() first.")
+        self._is_started = False
+        self.cancel()
+        inventory = self._inventory
+        history = History(inventory.sizes, inventory.roles_at_start)
+        history.replay(self._profiler.observations())
+        history.apply_roles(inventory.roles())
+        for device, allocated in self._allocated_at_start.items():
+            history.add_unnamed(device, allocated)
+        called = {inventory.owners.get(module, module) for module in self._places.called_modules}
+        shown, *others = split_by_device(history, called)
+        self._add_notes(shown, others)
+        return shown
+
+    def _install(self, torch: Any) -> None:
+        undo, inventory = self._undo, self._inventory
+        Tracer.running = self
+        undo.callback(setattr, Tracer, "running", None)
+        undo.callback(AfterImports({"torch._dynamo": _hide_from_compiler}).remove)
+        self._profiler = Profiler()
+        undo.enter_context(self._profiler.running())
+        undo.callback(Patch.around(torch.autograd.profiler, "_prepare_profiler", self._give_way).remove)
+
+        watcher = OperationWatcher(inventory.sizes, self._profiler.mark)
+        silent = {address.device for address in inventory.sizes if not reports_allocations(address.device)}
+        # The CPU's allocator does not report the end of what it allocated before the profiler started.
+        undo.enter_context(inventory.watching_frees({"cpu", *silent}, watcher.freed))
+        if silent or hasattr(torch, torch._C._get_privateuse1_backend_name()):
+            undo.enter_context(watcher.watching())
+
+        self._places = PlaceFollower(inventory.places, self._profiler.mark)
+        if sys.gettrace() is None:
+            undo.enter_context(self._places.following())
+        else:
+            self.notes.append("A debugger or a coverage tool is on, so activations have no module or line.")
+
+    def _give_way(self, prepare_profiler: Function, *args: Any, **kwargs: Any) -> Any:
+        self.cancel()
+        self.notes.append("The step started PyTorch's profiler. Only the part before that was measured.")
+        return prepare_profiler(*args, **kwargs)
+
+    def _add_notes(self, shown: DeviceHistory, others: list[DeviceHistory]) -> None:
+        if not self._places.marks_left:
+            self.notes.append(f"Modules and lines were followed for only the first {MOST_MARKS:,} lines run.")
+        if not reports_allocations(shown.device):
+            self.notes.append(
+                f"The allocator of {shown.device} reports no events, so labkit watched each operation. "
+                "Some operations then make an extra copy, and scratch space is an estimate."
+            )
+        for other in others:
+            if (peak := max(other.totals())) > _WORTH_A_NOTE * max(shown.totals()):
+                self.notes.append(f"The step also uses up to {format_size(peak)} on {other.device}.")
+
+
+def _hide_from_compiler(dynamo: Any) -> None:
+    """Inside a compiled function, Dynamo would try to compile the callbacks too."""
+    for owner in (Inventory, OperationWatcher, PlaceFollower, Profiler, Folders):
+        for code in _code_of(sys.modules[owner.__module__]):
+            dynamo.eval_frame.skip_code(code)
+    for fact in (Freed, Place):
+        dynamo.eval_frame.skip_code(fact.__new__.__code__)
+
+
+def _cancel_in_child() -> None:
+    """A loader's worker that is forked during the step would otherwise be profiled for all its life."""
+    if Tracer.running:
+        with contextlib.suppress(RuntimeError):  # another thread forked, and that one has no profiler
+            Tracer.running.cancel()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_cancel_in_child)

@@ -1,0 +1,30 @@
+"""A figure with one plot of sizes, and room for labels on its right."""
+
+import io
+
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from labkit.model.units import GB, KB, MB
+from labkit.views.document import printable
+from labkit.views.style import FONT_SIZE, INK, style_axes
+
+LARGE_FONT = FONT_SIZE + 2
+
+
+def new_plot(title: str, x_label: str, highest: float) -> tuple[Figure, Axes, int]:
+    """Also returns the bytes in one unit of the y axis."""
+    unit, scale = ("GB", GB) if highest >= 2 * GB else ("MB", MB) if highest >= 2 * MB else ("KB", KB)
+    figure = Figure(figsize=(10, 4.2), facecolor="white")
+    FigureCanvasAgg(figure)
+    axes = figure.add_axes((0.085, 0.14, 0.63, 0.75))
+    style_axes(axes, printable(title), f"tensor memory ({unit})")
+    axes.set_xlabel(x_label, fontsize=FONT_SIZE, color=INK, parse_math=False)
+    return figure, axes, scale
+
+
+def to_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=120, facecolor="white", bbox_inches=figure.bbox_inches)
+    return buffer.getvalue()
