@@ -1,4 +1,4 @@
-"""Run a script or a command as you would without labkit, and say why it grows or hangs."""
+"""Run a script or a command as you would without labkit, and say why it grows, does not fit or hangs."""
 
 import argparse
 import contextlib
@@ -16,6 +16,7 @@ from labkit.diagnosis.diagnose import diagnose
 from labkit.model.trace import Trace
 from labkit.model.units import check_seconds, parse_size
 from labkit.probe.source import origin_of
+from labkit.probe.startup import ANATOMY
 from labkit.recording.settings import Settings
 from labkit.recording.targets.command import Command, inherited_descriptors, leave_to_job
 from labkit.recording.targets.signals import SignalRelay
@@ -45,6 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-memory", metavar="SIZE", help="end the job when its processes pass SIZE, such as 8GB"
     )
     parser.add_argument(
+        "--anatomy", action="store_true", help="also show where the tensor memory of the first steps goes"
+    )
+    parser.add_argument(
         "--strict",
         action="store_true",
         help=f"exit with {_NOT_PASSED} if there is a finding, or if the job could not be measured",
@@ -72,8 +76,13 @@ def execute(options: argparse.Namespace) -> int:
     if is_activated:
         _name_interpreter(launch)
     with contextlib.closing(SignalRelay(launch.arguments[1:])) as signals:
-        job = Command(launch.arguments, launch.variables, signals)
-        has_passed = _report(_record(job, settings, options))
+        job = Command(
+            launch.arguments, launch.variables | ({ANATOMY: "1"} if options.anatomy else {}), signals
+        )
+        trace = _record(job, settings, options)
+        has_passed = _report(trace)
+    if options.anatomy and not trace.anatomy:
+        say([Paragraph("There is no anatomy: the job ran no model, or it was ended during its first steps.")])
     if not is_activated:
         _name_interpreter(launch)
     if job.exit_code == 128 + signal.SIGINT:

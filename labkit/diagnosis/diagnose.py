@@ -39,6 +39,7 @@ def diagnose(trace: Trace, is_live: bool = False) -> Report:
         error=trace.error,
         notes=(*trace.notes, *cache_notes(trace), *standstill_notes(trace), *_bounded(ledger, leaks)),
         started=trace.started,
+        anatomy=trace.anatomy,
         last_place=trace.last_place,
         is_measured=coverage.is_measured(trace),
         checked=coverage.checked(trace),

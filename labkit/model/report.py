@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from . import display
+from .anatomy import Anatomy
 from .shortage import BatchShape, Value
 from .source import Origin
 from .trace import Hang, LastPlace, Outcome
@@ -94,6 +95,7 @@ class Report:
     is_measured: bool = True  # if not, having no findings says nothing
     checked: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
+    anatomy: Anatomy | None = None  # under `labkit run --anatomy`
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row a finding."""

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from . import display
+from .anatomy import Anatomy
 from .frame import Frame, innermost_own
 from .holdings import Census
 from .shortage import Refusal
@@ -192,6 +193,7 @@ class Trace:
     refusal: Refusal | None = None
     last_stack: tuple[Frame, ...] = ()  # the calls around `last_place`, if the job could not say them itself
     orphans: tuple[StuckProcess, ...] = ()  # workers whose parent was gone when the budget was exceeded
+    anatomy: Anatomy | None = None  # of the first steps, if it was asked for
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:

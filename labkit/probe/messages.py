@@ -42,6 +42,13 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class NoAnatomy:
+    """A probe sends this, or an Anatomy, without being asked."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class AskStatus:
     pass
 

@@ -76,6 +76,10 @@ class Probe:
         finally:
             self.close()
 
+    def tell(self, message: object) -> None:
+        with contextlib.suppress(EOFError):
+            self._channel.send(message)
+
     def close(self) -> None:
         with self._answering:  # a thread that is inside torch when Python exits aborts the process
             self.is_closed = True

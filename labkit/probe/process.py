@@ -25,6 +25,7 @@ class _Process:
         self._undo = contextlib.ExitStack()
         self._threads_at_fork: tuple[str, ...] = ()
         self._changing = threading.RLock()
+        self._before_end: Callable[[], None] = lambda: None
 
     @property
     def addresses(self) -> list[str]:
@@ -53,6 +54,17 @@ class _Process:
         if hooks := self._hooks:
             hooks.errands.append(errand)
 
+    def take_anatomy_of_first_steps(self) -> None:
+        from .first_steps import FirstSteps
+
+        def tell(message: object) -> None:
+            for probe in self._probes:
+                probe.tell(message)
+
+        if self._hooks:
+            first_steps = FirstSteps(tell)
+            self._hooks.at_each_step, self._before_end = first_steps.at_step, first_steps.finish
+
     def tidy(self) -> None:
         """Once the last probe has closed, take every hook out again."""
         with self._changing:
@@ -67,6 +79,7 @@ class _Process:
     def end(self, error: BaseException | None) -> None:
         """This process's program is over."""
         with contextlib.suppress(Exception, KeyboardInterrupt):
+            self._before_end()
             for probe in self._probes:
                 if not probe.is_closed:
                     probe.end(describe_ending(error), error)

@@ -8,7 +8,7 @@ import threading
 from .probe import Role
 from .process import process
 
-ADDRESS, RECORDER = "LABKIT_ADDRESS", "LABKIT_RECORDER"
+ADDRESS, RECORDER, ANATOMY = "LABKIT_ADDRESS", "LABKIT_RECORDER", "LABKIT_ANATOMY"
 _RUN_NO_USER_CODE = ("-Xlabkit-helper", "resource_tracker", "compile_worker")
 
 
@@ -22,6 +22,8 @@ def connect() -> None:
         return
     is_root = str(os.getppid()) == os.environ.get(RECORDER)
     process.join([address], Role(is_child="from multiprocessing." in options, is_root=is_root))
+    if ANATOMY in os.environ:
+        process.take_anatomy_of_first_steps()
     # Registered as late as can be, so as to run before the job's own clean-up.
     threading._register_atexit(atexit.register, _end)  # type: ignore[attr-defined]
 

@@ -27,6 +27,7 @@ class StepHooks:
         self.faults: list[str] = []
         self.backward_passes = 0  # that are running now
         self.errands: list[Callable[[], None]] = []  # for the job's own thread, at its next step
+        self.at_each_step: Callable[[], None] | None = None
         self.pacer = pacing.Pacer()
         self.batches = BatchNotes()
         self._undo = contextlib.ExitStack()
@@ -121,6 +122,8 @@ class StepHooks:
             while self.errands:
                 self.errands.pop()()
             if not self.backward_passes:  # there is no look during one
+                if self.at_each_step:
+                    self.at_each_step()
                 self.batches.at_step()
                 self.pacer.at_step()
         finally:

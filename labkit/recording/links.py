@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import TypeVar
 
+from labkit.model.anatomy import Anatomy
 from labkit.model.frame import Frame
 from labkit.model.trace import DeviceSample
 from labkit.probe import counters as slot
@@ -24,6 +25,7 @@ from labkit.probe.messages import (
     Fault,
     Greeting,
     Look,
+    NoAnatomy,
     Question,
     StacksWritten,
     Status,
@@ -49,6 +51,7 @@ class Link:
         self.collectives: int | None = None
         self.devices: tuple[DeviceSample, ...] = ()
         self.ending: Ending | None = None
+        self.anatomy: Anatomy | None = None
         self.last_stack: tuple[Frame, ...] = ()
         self.last_fault = ""
         self.asked_at = self.stack_seen_at = 0.0
@@ -202,7 +205,9 @@ class Link:
         answer: object = None
         while self.is_open and self._channel.poll(deadline - time.monotonic() if self._unanswered else 0):
             try:
-                message: object = self._channel.receive(Ending, Fault, Status, StacksWritten, Cell, Look)
+                message: object = self._channel.receive(
+                    Ending, Fault, Status, StacksWritten, Cell, Look, Anatomy, NoAnatomy
+                )
             except EOFError:
                 self.is_open = False
                 if self._counters[slot.CUT_OFF]:
@@ -211,6 +216,11 @@ class Link:
             if isinstance(message, Ending):
                 _log.info("process %d ends: %s", self.pid, message.outcome)
                 self.ending, self.alive_at = message, time.monotonic()
+                continue
+            if isinstance(message, Anatomy | NoAnatomy):
+                self.anatomy = message if isinstance(message, Anatomy) else None
+                if isinstance(message, NoAnatomy):
+                    self._notes.add(message.text)
                 continue
             answer, self._unanswered = message, False
             if isinstance(message, Fault):

@@ -116,6 +116,7 @@ class Recorder:
             refusal=end.refusal,
             last_stack=end.stack if end.outcome != "running" else (),
             orphans=self._orphans,
+            anatomy=self._job.anatomy,
             growth_lines=self._growth_lines.lines,
             unprobed=len(self._sampler.unprobed) if self._sampler else 0,
         )

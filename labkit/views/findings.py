@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from labkit.model.report import Finding, Forecast, Report
 from labkit.model.units import format_duration, format_size, name_ranks, plural
+from labkit.views.anatomy import describe_anatomy
 from labkit.views.document import Block, Callout, Code, Labelled, Paragraph
 from labkit.views.hangs import describe_stacks
 from labkit.views.peaks import describe_breakdown, peak_rows, tensor_table
@@ -14,11 +15,12 @@ _VERDICTS = {
     "running": "No leak has been seen so far.",
     "ended": "No leak was seen.",
 }
+ANATOMY_TITLE = "The anatomy of the first steps"
 _CUT_SHORT = "labkit saw no leak up to then, and does not know why the job ended this way."
 _NOT_MEASURED = "Not measured: labkit cannot say whether this job leaks or hangs."
 
 
-def describe_report(report: Report) -> list[Block]:
+def describe_report(report: Report, with_anatomy: bool = True) -> list[Block]:
     blocks: list[Block] = [Paragraph(report.summary), *describe_failure(report)]
     for finding in report.findings:
         blocks.append(
@@ -29,7 +31,14 @@ def describe_report(report: Report) -> list[Block]:
     if report.forecast:
         blocks.append(Paragraph(f"Memory is growing. {describe_forecast(report.forecast, 'second')}"))
     blocks += map(Paragraph, report.notes)
-    return blocks + [Paragraph(text) for text in [_closing_line(report)] if text]
+    blocks += [Paragraph(text) for text in [_closing_line(report)] if text]
+    if report.anatomy and with_anatomy:
+        blocks += [
+            Paragraph(""),
+            Paragraph(ANATOMY_TITLE, strong=True),
+            *describe_anatomy(report.anatomy, with_chart=True),
+        ]
+    return blocks
 
 
 def describe_failure(report: Report) -> list[Block]:

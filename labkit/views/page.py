@@ -6,10 +6,12 @@ import platform
 from collections.abc import Sequence
 from importlib import metadata
 
+from labkit.model.anatomy import Anatomy
 from labkit.model.report import Report
 from labkit.model.trace import Trace
+from labkit.views.anatomy import describe_anatomy
 from labkit.views.document import Paragraph, printable, to_html
-from labkit.views.findings import describe_report
+from labkit.views.findings import ANATOMY_TITLE, describe_report
 from labkit.views.style import WIDTH_PIXELS
 
 _STYLE = (
@@ -21,18 +23,27 @@ _STYLE = (
 def report_page(report: Report, traces: Sequence[Trace]) -> str:
     from labkit.views.figure import Plotter
 
-    figure = ""
-    if traces:
-        png = base64.b64encode(Plotter().png(traces)).decode()
-        figure = f'<img alt="The run as a plot" src="data:image/png;base64,{png}">'
+    figure = _image("The run as a plot", Plotter().png(traces)) if traces else ""
     title = html.escape(f"labkit report: {printable(report.label)}" if report.label else "labkit report")
     when = to_html([Paragraph(f"Started at {_readable(report.started)}.")]) if report.started else ""
     return (
         f'<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{title}</title>'
         f'<meta name="viewport" content="width=device-width,initial-scale=1"><style>{_STYLE}</style></head>'
-        f"<body><h1>{title}</h1>{when}{figure}{to_html(describe_report(report))}"
+        f"<body><h1>{title}</h1>{when}{figure}{to_html(describe_report(report, with_anatomy=False))}"
+        f"{_anatomy(report.anatomy) if report.anatomy else ''}"
         f"<footer>{to_html([Paragraph(_versions())])}</footer></body></html>"
     )
+
+
+def _anatomy(anatomy: Anatomy) -> str:
+    from labkit.views.anatomy_plot import anatomy_png
+
+    figure = _image("Tensor memory through the steps, by use", anatomy_png(anatomy)) if anatomy.peak else ""
+    return f"<h2>{ANATOMY_TITLE}</h2>{figure}{to_html(describe_anatomy(anatomy))}"
+
+
+def _image(description: str, png: bytes) -> str:
+    return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
 
 def _readable(moment: str) -> str:
