@@ -20,7 +20,11 @@ def breakdown(trace: Trace) -> tuple[Share, ...]:
     fullest = max(trace.samples, key=lambda sample: sample.memory)
     pids = {process.pid for process in fullest.processes if process.worker is None}
     by_process = [[census for census in trace.censuses if census.pid == pid] for pid in pids]
-    looks = [max(own[-5:], key=lambda census: census.held) for own in by_process if own]
+    looks = [
+        max(own[-5:], key=lambda census: (bool(census.snapshot and census.snapshot.is_last), census.held))
+        for own in by_process
+        if own
+    ]
     if not looks:
         return ()
     host = collections.Counter(workers=sum(worker.memory.private or 0 for worker in fullest.workers))
@@ -29,6 +33,8 @@ def breakdown(trace: Trace) -> tuple[Share, ...]:
         host.update(_sizes(look.uses))
         host.subtract(_sizes(look.uses_on_devices))
     on_device = _device_rows(max(looks, key=lambda look: look.device), trace)
+    if trace.refusal and trace.refusal.side == "device" and on_device:
+        return tuple(on_device)
     return (*on_device, *_rows(host, fullest.memory, "the interpreter, libraries and temporaries", "host"))
 
 

@@ -18,6 +18,7 @@ class Refusal:
     requested: int | None = None
     shape: tuple[int, ...] = ()  # NumPy names these two
     dtype: str = ""
+    allocated: int | None = None
     unused: int | None = None  # reserved by the device's allocator, and holding no tensor
     capacity: int | None = None
     taken: int | None = None  # by the driver and other programs
@@ -94,15 +95,17 @@ class Snapshot:
     current: Computation | None = None  # the user's innermost statement
     model_call: Computation | None = None  # the statement that runs the model, or has just run it
     module: Placed | None = None  # the innermost one that is running
+    layer_result: Value | None = None  # what that module will return, where its class tells
     is_in_eval_mode: bool = False
     backward: Backward = "unknown"  # for what is being computed, judged from the source
     tensors: tuple[Value, ...] = ()  # the largest, apart from the model's and the optimizer's
     maker: Computation | None = None  # of the largest one that has a name
     unnamed: tuple[int, ...] = ()  # large blocks of the host that nothing refers to, such as a new result
     recorded: int = 0  # results that autograd has recorded, whether a variable holds them or not
+    only_saved: int = 0  # the part of that which no variable holds
     recorder: Placed | None = None  # the module in and after which most of that was made
     untrained: Placed | None = None  # the part of it for parameters that no optimizer updates
-    model: Placed | None = None  # the largest, by its parameters
+    model: Placed | None = None  # the largest by its parameters, or the layer that has most of them
     trainable: int = 0
     optimizer: str = ""  # its class
     copy: Placed | None = None  # has tensors of the same shapes as the model's

@@ -9,6 +9,7 @@ from .devices import kinds_in_use, total_and_taken
 
 _SIZE = r"([\d.]+) ?([KMGTPE]i?B|bytes)"
 _REQUESTED = re.compile(rf"(?:ried|nable) to allocate {_SIZE}")
+_ALLOCATED = re.compile(rf"{_SIZE} is allocated")
 _UNUSED = re.compile(rf"{_SIZE} is reserved (?:by PyTorch )?but unallocated")
 _SHARED_MEMORY = re.compile(r"(</torch_|shared memory).*No space left|out of shared memory", re.DOTALL)
 _DEVICE = re.compile(r"(\w+)(?: error:| backend)? out of memory")
@@ -49,7 +50,8 @@ def refusal_of(error: BaseException) -> Refusal:
         with contextlib.suppress(RuntimeError, AttributeError):
             capacity, taken = total_and_taken.__wrapped__(kind, index)  # another job may have come since
     name = kind if kind == "mps" else f"{kind}:{index}"
-    return Refusal(name, _size(_REQUESTED, text), unused=_size(_UNUSED, text), capacity=capacity, taken=taken)
+    requested, allocated, unused = (_size(pattern, text) for pattern in (_REQUESTED, _ALLOCATED, _UNUSED))
+    return Refusal(name, requested, allocated=allocated, unused=unused, capacity=capacity, taken=taken)
 
 
 def _message(error: BaseException) -> str:

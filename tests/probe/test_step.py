@@ -6,6 +6,7 @@ import textwrap
 import pytest
 import torch
 
+import labkit
 from labkit.model.shortage import Refusal
 from labkit.probe.batches import BatchNotes
 from labkit.probe.census.step.flow import Flow
@@ -18,7 +19,7 @@ CUDA = (
     "by PyTorch but unallocated."
 )
 REFUSALS = {
-    CUDA: Refusal("cuda:1", 20 * MIB, unused=1536 * MIB),
+    CUDA: Refusal("cuda:1", 20 * MIB, allocated=round(14.4 * 1024 * MIB), unused=1536 * MIB),
     "CUDA error: out of memory": Refusal("cuda:0"),
     "MPS backend out of memory (MPS allocated: 9.0 GB). Tried to allocate 256.00 MB.": Refusal(
         "mps", 256 * MIB
@@ -91,3 +92,12 @@ def test_batch_notes_are_few_and_run_none_of_the_jobs_code():
             notes.at_step()
     (seen,) = (seen for key, seen in notes.seen.items() if key[-1] == 'batch["ids"]')
     assert 20 < len(seen) < 100 and seen[0][1] == batch["ids"].shape
+
+
+def test_results_along_one_long_graph_do_not_each_count_it():
+    state, results = torch.ones(1000, requires_grad=True), []
+    for _ in range(4000):
+        state = state.tanh()
+        results.append(state.sum())
+    state = state.tanh()
+    assert 8e6 < sum(row.graph for row in labkit.holders() if row.name in ("state", "results")) < 64e6

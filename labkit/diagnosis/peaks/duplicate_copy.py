@@ -59,10 +59,11 @@ def _being_copied(shortage: Shortage) -> Explanation | None:
         statement = parse_statement(computation.place.source) if computation else None
         calls = [node.func for node in ast.walk(statement or ast.Pass()) if isinstance(node, ast.Call)]
         names = {getattr(function, "attr", None) or getattr(function, "id", "") for function in calls}
-        if not computation or names.isdisjoint((*_JOINS, *_COPIES)) or not computation.operands:
+        if not computation or names.isdisjoint((*_JOINS, *_COPIES)):
             continue
-        source = max(computation.operands, key=lambda value: value.bytes)
-        if not policy.MOST * made <= source.bytes <= made / policy.MOST:
+        alike = [one for one in computation.operands if policy.MOST * made <= one.bytes <= made / policy.MOST]
+        source = max(alike, key=lambda one: len(one.name), default=None)  # `self.parts`, and not `self`
+        if source is None or not made:
             continue
         is_join = not names.isdisjoint(_JOINS)
         return Explanation(

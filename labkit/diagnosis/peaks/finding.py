@@ -1,5 +1,6 @@
 """Choose the cause of a shortage, and weigh it against the leaks that were found."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 from labkit.diagnosis import policy
@@ -17,6 +18,7 @@ from labkit.diagnosis.peaks import (
 )
 from labkit.diagnosis.peaks.shortage import Explanation, Phase, Shortage
 from labkit.model.report import Finding
+from labkit.model.shortage import BatchShape
 from labkit.model.trace import Trace
 from labkit.model.units import format_duration
 
@@ -69,8 +71,13 @@ def _is_part_of(peak: Finding, leak: Finding) -> bool:
         "outlier-batch",
     )
     is_tensors = leak.cause in ("accumulated-tensors", "retained-graph")
-    are_the_pieces = peak.cause == "duplicate-copy" and leak.holder == peak.holder
+    are_the_pieces = peak.cause == "duplicate-copy" and _last_name(leak) == _last_name(peak)
     return is_built_up and is_tensors and (leak.unit == "second" or are_the_pieces)
+
+
+def _last_name(finding: Finding) -> str:
+    """`self.parts` and `trainer.parts` are one holder."""
+    return (finding.holder or "").rpartition(".")[2]
 
 
 def _finding(cause: str, found: Explanation, shortage: Shortage) -> Finding:
@@ -94,7 +101,13 @@ def _finding(cause: str, found: Explanation, shortage: Shortage) -> Finding:
         phase=shortage.phase,
         module=found.module or (snapshot.module.name if snapshot.module else None),
         tensors=() if cause in _ABOUT_OTHERS else tuple(tensors),
-        batch=snapshot.batches[0] if snapshot.batches else None,
+        batch=_batch(shortage),
         saves=found.saves or None,
         **located(found.place or (current.place if current else None)),
     )
+
+
+def _batch(shortage: Shortage) -> BatchShape | None:
+    """In the first step, no shape is usual yet."""
+    batch = next(iter(shortage.snapshot.batches), None)
+    return dataclasses.replace(batch, usual=()) if batch and shortage.trace.steps <= 1 else batch

@@ -5,11 +5,13 @@ from labkit.model.units import format_size
 
 
 def explain(shortage: Shortage) -> Explanation | None:
-    unused, requested = shortage.refusal.unused or 0, shortage.refusal.requested or 0
-    if not (0 < requested <= unused and shortage.matters(unused)):
+    refusal = shortage.refusal
+    unused, requested = refusal.unused or 0, refusal.requested or 0
+    room = max(unused, (shortage.limit or 0) - (refusal.allocated or 0) if refusal.allocated else 0)
+    if not (requested <= room and shortage.matters(unused)):
         return None
     return Explanation(
-        f"{format_size(unused)} on {shortage.refusal.resource} is unused, "
+        f"{format_size(room)} of {refusal.resource} holds no tensor, "
         f"but no piece of it can take the {format_size(requested)} that was asked for.",
         "PyTorch's allocator reserves memory in segments. It cannot join two segments, "
         "and cannot give one back while any tensor is still in it.",

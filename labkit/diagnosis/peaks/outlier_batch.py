@@ -12,7 +12,8 @@ def explain(shortage: Shortage) -> Explanation | None:
     if not batch or batch.excess < policy.OUTLIER or not shortage.matters(size):
         return None
     is_longer = batch.shape[0] <= batch.usual[0] or batch.shape[1:] != batch.usual[1:]
-    call = shortage.snapshot.model_call
+    is_in_model = shortage.snapshot.module or shortage.phase == "backward"
+    call = shortage.snapshot.model_call if is_in_model else None
     return Explanation(
         f"this batch is {batch.excess:,.{int(batch.excess < 10)}f} times the usual size.",
         f"`{batch.name}` is {format_shape(batch.shape)}, and usually {format_shape(batch.usual)}. "

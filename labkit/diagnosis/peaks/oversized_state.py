@@ -29,17 +29,20 @@ def explain(shortage: Shortage) -> Explanation | None:
     }
     fix, saves = _remedy(weights, gradients, optimizer)
     model = snapshot.model
+    subject = "the model" if not model or "." in model.name else f"`{model.name}`"
+    is_one_layer = model is not None and weights / 2 < model.bytes < weights
     return Explanation(
-        f"{'the model' if not model or not model.bytes else f'`{model.name}`'} needs "
-        f"{'at least ' * _is_making_model(shortage)}{format_size(whole)} before it sees any batch.",
+        f"{subject} needs {'at least ' * _is_making_model(shortage)}{format_size(whole)} "
+        "before it sees any batch.",
         ", ".join(f"{format_size(size)} of {use}" for use, size in parts.items() if size)
         + ". A smaller batch does not change that."
+        + (f" `{model.name}` has most of the parameters." if model and is_one_layer else "")
         + " The optimizer makes its state at the end of the first step, so that step can still fit."
         * is_second_step,
         fix,
         whole,
         saves,
-        model.name if model and model.bytes else shortage.current.target if shortage.current else "",
+        model.name if model else shortage.current.target if shortage.current else "",
         lesson="09_one_step",
     )
 

@@ -31,22 +31,12 @@ def explain(shortage: Shortage) -> Explanation | None:
         return None
     meeting = _meeting_that_makes(tensor, computation) if computation else None
     shape = tensor.shape or (meeting.shape if meeting else ())
-    dtype = (
-        tensor.dtype or next((one.dtype for one in computation.operands if one.dtype), "")
-        if computation
-        else tensor.dtype
-    )
+    operands = computation.operands if computation else ()
+    dtype = tensor.dtype or next((one.dtype for one in operands if one.dtype), "")
     size = format_size(tensor.bytes)
     extent = f"{format_shape(shape)} {dtype} ({size})" if shape else size
-    subject = (
-        f"`{tensor.name}`"
-        if tensor.name
-        else f"a result that {tensor.saved_by} saves"
-        if tensor.saved_by
-        else "one result"
-    )
     found = Explanation(
-        f"{subject} {'is' if is_made else 'would be'} {extent}.",
+        f"{_subject(tensor, shortage)} {'is' if is_made else 'would be'} {extent}.",
         "The next operation on it makes another one of that size."
         if is_made
         else "That is a single allocation.",
@@ -71,6 +61,15 @@ def is_attention_matrix(shape: tuple[int, ...]) -> bool:
     return len(shape) >= 3 and shape[-1] == shape[-2] and math.prod(shape[:-2]) < shape[-1] and shape[-3] > 3
 
 
+def _subject(tensor: Value, shortage: Shortage) -> str:
+    module = shortage.snapshot.module
+    if tensor.name:
+        return f"`{tensor.name}`"
+    if tensor.saved_by:
+        return f"a result that {tensor.saved_by} saves"
+    return f"a result in `{module.name}`" if module else "one result"
+
+
 def _largest(shortage: Shortage) -> tuple[Value, Computation | None, bool]:
     """The tensor, the statement that makes it, and whether it exists."""
     snapshot, refusal, current = shortage.snapshot, shortage.refusal, shortage.current
@@ -80,6 +79,9 @@ def _largest(shortage: Shortage) -> tuple[Value, Computation | None, bool]:
         is_named_here = snapshot.maker and shortage.largest_named == seen
         call = snapshot.model_call if shortage.phase == "backward" else None
         return seen, snapshot.maker if is_named_here else call or current, True
+    result = snapshot.layer_result
+    if result and math.isclose(result.bytes, shortage.request, rel_tol=policy.ROUNDING):
+        return result, current, False
     is_inside_call = snapshot.module is not None and current == snapshot.model_call
     name = current.target if current and not is_inside_call else ""
     return Value(name, shortage.request, refusal.shape, refusal.dtype), current, False

@@ -55,7 +55,9 @@ class Shortage:
             dataclasses.astuple(one) for one in (self.census.uses, self.census.uses_on_devices)
         )
         on_host = [max(size - part, 0) for size, part in zip(whole, on_devices, strict=True)]
-        return Uses(*(on_devices if self.side == "device" else on_host))
+        uses = Uses(*(on_devices if self.side == "device" else on_host))
+        # The census only estimates a long graph.
+        return dataclasses.replace(uses, activations=self.snapshot.only_saved) if self.was_seen else uses
 
     @property
     def state(self) -> int:

@@ -88,6 +88,8 @@ class GraphScale:
         for tensor in tensors:
             head = tensor_field(tensor, "grad_fn")
             walk = self._walk(head) if head is not None else _Walk()
+            if walk.stopped_at is not None and not walked:
+                break  # the first was short, so this is no graph of its own but a chain that they share
             total.add(walk.weight)
             walked += 1
             if walk.stopped_at is not None or total.graph_nodes > _MOST_NODES / 2:

@@ -85,6 +85,10 @@ class Tree:
             if node := self._add(value, scope, (name,), None):
                 self._expand(node)
 
+    def with_graphs(self) -> list[Any]:
+        """The tensors with a graph that the weighing came across."""
+        return [tensor for graphed in self._graphed.values() for tensor, _ in graphed]
+
     def weigh_objects(self, weigher: Weigher) -> None:
         """Weigh the nodes that were named since the last call. Names given later get only what is left."""
         # A whole tensor claims its storage before a view of it does.

@@ -21,9 +21,10 @@ def batch_shapes(
     """The most unusual first."""
     found = []
     for call in calls:
+        start = call.at(model_call[1]) if model_call and model_call[0] is call and model_call[1] else call
         for key, shape in shapes_in(call.frame):
             if _is_input(re.split(r"\W", key[-1])[0], call, model_call):
-                seen = [one for line, one in notes.get(key, ()) if call.flow.is_in_same_loop(line)]
+                seen = [one for line, one in notes.get(key, ()) if start.flow.is_in_same_loop(line)]
                 found += [batch] if (batch := _beside(key[-1], shape, seen)).usual else []
     if not found and model_call:  # this code runs for the first time, as in the first evaluation
         call, action = model_call

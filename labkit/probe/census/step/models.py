@@ -32,17 +32,28 @@ class Models:
     def __init__(self, nodes: list[Node], kinds: Kinds) -> None:
         self.by_id: dict[int, Module] = {}
         self.by_buffer: dict[int, Module] = {}  # the owner of each parameter
+        self._gradients: set[int] = set()
         self._kinds = kinds
         # The largest first, so that a variable which holds one layer does not give it its name.
         found = [node for node in nodes if node.kind.trait == "module"]
         outermost = [node for node in found if not (node.parent and node.parent.kind.trait == "module")]
         for node in sorted(outermost, key=lambda node: -len(self._children(node.thing))):
-            self._add(Module(node.thing, node.kind, node.name))
+            # A path through a framework's private fields means nothing to the user.
+            self._add(Module(node.thing, node.kind, node.kind.name if "._" in node.name else node.name))
         self.roots = [module for module in self.by_id.values() if module.parent is None]
         self.optimizers = [node for node in nodes if node.role == "optimizer"]
         updated = {view.buffer for node in self.optimizers for view in _updated_by(node)}
         # An optimizer may keep master copies, and then its parameters say nothing about the model's.
         self.updated = updated if updated & self.by_buffer.keys() else None
+
+    @property
+    def optimizer_name(self) -> str:
+        """PyTorch's own class says more than a wrapper around it."""
+        kinds = [node.kind for node in self.optimizers]
+        return max(kinds, key=lambda kind: kind.home.startswith("torch.optim")).name if kinds else ""
+
+    def owns(self, buffer: int) -> bool:
+        return buffer in self.by_buffer or buffer in self._gradients
 
     def _add(self, root: Module) -> None:
         queue = collections.deque([root])
@@ -56,6 +67,8 @@ class Models:
                 views = views_of_tensor(parameter)
                 if views and self.by_buffer.setdefault(views[0].buffer, module) is module:
                     root.parameters.append(parameter)
+                    if (gradient := tensor_field(parameter, "grad")) is not None:
+                        self._gradients.update(view.buffer for view in views_of_tensor(gradient))
             for label, child in self._children(module.thing).items():
                 name = module.name + (f"[{label}]" if label.isdigit() else f".{label}")
                 queue.append(Module(child, self._kinds.of(child), name, label, module))

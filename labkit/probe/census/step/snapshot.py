@@ -19,6 +19,7 @@ from .copies import copy_of_model, outdated_variables
 from .lines import loader_of
 from .models import Models, is_trainable
 from .step import Step
+from .tensors import StepTensors
 from .values import Values, largest
 
 
@@ -46,8 +47,7 @@ def take_snapshot(
     ]
     values, models = Values(tree.nodes, kinds, focus.side), Models(tree.nodes, kinds)
     step = Step(calls, values, models, code)
-    tensors = step.weigh(tree.nodes)
-    model = max(models.roots, key=lambda root: sum(map(values.size, root.parameters)), default=None)
+    tensors = StepTensors(tree, calls, values, models, kinds)
     parameters = [parameter for root in models.roots for parameter in root.parameters]
     inner, found = step.running[-1] if step.running else None, step.model_call()
     model_call = found[0].computation(found[1], values) if found else None
@@ -58,21 +58,19 @@ def take_snapshot(
         current=own[-1].computation(own[-1].flow.current, values) if own else None,
         model_call=model_call,
         module=Placed(inner.name, 0, inner.kind.name) if inner else None,
+        layer_result=step.result_of_layer(),
         is_in_eval_mode=step.is_in_eval_mode(),
-        backward=step.backward(),
-        tensors=largest(value for _, value in tensors),
-        maker=step.maker(
-            max((pair for pair in tensors if pair[1].name), key=lambda pair: pair[1].bytes, default=(None,))[
-                0
-            ]
-        ),
+        backward=step.backward(has_graph=bool(tensors.by_module)),
+        tensors=largest(tensors.values),
+        maker=step.maker(tensors.largest_named),
         unnamed=unnamed_blocks([*buffers.addresses, *values.nodes]) if focus.side == "host" else (),
-        recorded=step.recorded,
-        recorder=step.heaviest(step.by_module),
-        untrained=step.heaviest(step.by_untrained, whole=True),
-        model=step.placed(model, sum(map(values.size, model.parameters))) if model else None,
+        recorded=tensors.recorded,
+        only_saved=tensors.only_saved,
+        recorder=step.heaviest(tensors.by_module),
+        untrained=step.heaviest(tensors.by_untrained, whole=True),
+        model=step.largest_model(),
         trainable=sum(map(values.size, filter(is_trainable, parameters))),
-        optimizer=next((node.kind.name for node in models.optimizers), ""),
+        optimizer=models.optimizer_name,
         copy=copy_of_model(tree.nodes, models, values, kinds, code),
         outdated=outdated_variables(own, values),
         batches=batch_shapes(calls, focus.notes, found, values),

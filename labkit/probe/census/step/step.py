@@ -1,22 +1,19 @@
-"""Questions about the running step: what it has recorded, who made that, and what will follow."""
+"""Questions about the running step: which module runs, who made what it holds, and what will follow."""
 
 import ast
 import collections
-import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from ....model.frame import Frame
 from ....model.shortage import Backward, Computation, Placed, Value
-from .. import buffers
+from ..contents import attributes_of
 from ..job_code import JobCode
-from ..tree import Node
 from .calls import Call
 from .flow import Action, called_name, calls_in, runs_backward
 from .lines import line_that_calls, line_that_sets
 from .models import Models, Module
-from .saved import saved_in_graphs
 from .values import Values
 
 
@@ -27,41 +24,6 @@ class Step:
         selves = (id(calls[index].variables.get("self")) for index in forwards)
         self.running = [models.by_id[identity] for identity in selves if identity in models.by_id]
         self._outside = calls[: forwards[0]] if forwards else calls  # of any forward pass
-        self.recorded = 0
-        self.by_module: collections.Counter[Module] = collections.Counter()
-        self.by_untrained: collections.Counter[Module] = collections.Counter()
-
-    def weigh(self, nodes: list[Node]) -> list[tuple[Any, Value]]:
-        """Each buffer once, under the name that sees most of it. Also adds up what autograd has recorded."""
-        values, found, graphed = self._values, {}, []
-        named = [node for node in nodes if node.kind.form in ("tensor", "array") and not node.is_in_optimizer]
-        for node in sorted(named, key=lambda node: -values.size(node.thing)):
-            has_graph = node.kind.form == "tensor" and buffers.tensor_field(node.thing, "grad_fn") is not None
-            graphed += [node.thing] * has_graph
-            views, value = values.views(node.thing), values.describe(node.thing, node.name)
-            if (
-                value
-                and views
-                and views[0].buffer not in found
-                and views[0].buffer not in self._models.by_buffer
-            ):
-                found[views[0].buffer] = node.thing, dataclasses.replace(value, function=node.scope.function)
-                self.recorded += value.bytes * has_graph
-        inputs = {buffer for buffer, (thing, _) in found.items() if not any(thing is one for one in graphed)}
-        counted: set[int] = set()
-        for saved in saved_in_graphs(graphed, self._models):
-            views, value = values.views(saved.tensor), values.describe(saved.tensor)
-            if not (value and views) or views[0].buffer in counted or views[0].buffer in inputs:
-                continue
-            counted.add(views[0].buffer)
-            size = sum(view.size for view in views)
-            if views[0].buffer not in found:
-                found[views[0].buffer] = None, dataclasses.replace(value, saved_by=saved.operation)
-                self.recorded += size
-            if saved.module:
-                self.by_module[saved.module] += size
-                self.by_untrained[saved.module.root] += size * saved.is_for_untrained
-        return list(found.values())
 
     def heaviest(self, sizes: Mapping[Module, int], whole: bool = False) -> Placed | None:
         """The same layer of each block counts as one, such as `blocks[*].attention`."""
@@ -77,8 +39,29 @@ class Step:
             name if others else first.name, size, first.kind.name, place or self._call_of(first.root)
         )
 
-    def placed(self, model: Module, size: int) -> Placed:
-        return Placed(model.name, size, model.kind.name, line_that_sets(model.name, self._code))
+    def largest_model(self) -> Placed | None:
+        """Or its layer, if one layer has most of the parameters."""
+        sizes: collections.Counter[Module] = collections.Counter()
+        for root in self._models.roots:
+            for parameter in root.parameters:
+                for view in self._values.views(parameter)[:1]:
+                    sizes.update(dict.fromkeys((root, self._models.by_buffer[view.buffer]), view.visible))
+        most = [module for module, size in sizes.items() if size > max(sizes.values()) / 2]
+        if not most:
+            return None
+        module = max(most, key=lambda module: (sizes[module.root], module.parent is not None))
+        return Placed(module.name, sizes[module], module.kind.name, line_that_sets(module.name, self._code))
+
+    def result_of_layer(self) -> Value | None:
+        """For a linear layer, which is where logits come from."""
+        inner = self.running[-1] if self.running else None
+        width = attributes_of(inner.thing, inner.kind).get("out_features") if inner else None
+        given = self._values.describe(self._calls[-1].variables.get("input"))
+        if not (given and given.shape and type(width) is int):
+            return None
+        return Value(
+            "", given.bytes // (given.shape[-1] or 1) * width, (*given.shape[:-1], width), given.dtype
+        )
 
     def is_in_eval_mode(self) -> bool:
         models = self.running[:1] or [root for root in self._models.roots if root.parameters]
@@ -100,13 +83,13 @@ class Step:
                 return call.computation(earlier[-1], self._values)
         return None
 
-    def backward(self) -> Backward:
+    def backward(self, has_graph: bool) -> Backward:
         statements = [one for file in self._code.files for one in self._code.sources.of(file)]
         trainers = {one.function_name for one in statements if any(map(runs_backward, one.calls))} - {""}
         calls = self._outside
         if calls is self._calls:  # no module is running
             calls = calls[: max((index + 1 for index, call in enumerate(calls) if call.is_user), default=0)]
-            found = self.model_call() if self.by_module else None
+            found = self.model_call() if has_graph else None
             if found and found[1]:  # the graph that is alive was made there
                 calls = [*calls[: calls.index(found[0])], found[0].at(found[1])]
         for call in reversed(calls):
