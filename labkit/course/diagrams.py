@@ -145,6 +145,22 @@ def _orphaned_worker() -> Sketch:
     return sketch
 
 
+def _padded_batch() -> Sketch:
+    sketch = Sketch("one long document makes every row of its batch as long as itself", 31)
+    batches = ((2, "The usual batch", (9, 12, 7, 11)), (24, "A batch with one long document", (9, 74, 7, 11)))
+    for left, title, lengths in batches:
+        sketch.write((left, 28), title, bold=True, ha="left")
+        for row, length in enumerate(lengths):
+            sketch.box((left, 21 - 4.5 * row), (max(lengths), 3.6), BROKEN)
+            sketch.box((left, 21 - 4.5 * row), (length, 3.6), INK)
+    sketch.write((61, 18.3), "the long document", "white")
+    sketch.write((61, 13.8), "padding", "white", bold=True)
+    sketch.write(
+        (2, 3), "A batch is a rectangle. Each place in it takes the same memory, padding or not.", ha="left"
+    )
+    return sketch
+
+
 _DIAGRAMS: dict[str, Callable[[], Sketch]] = {
     "shared pages": _shared_pages,
     "copy-on-write": _copy_on_write,
@@ -152,4 +168,5 @@ _DIAGRAMS: dict[str, Callable[[], Sketch]] = {
     "chain of references": _chain_of_references,
     "mapped file": _mapped_file,
     "orphaned worker": _orphaned_worker,
+    "padded batch": _padded_batch,
 }

@@ -45,6 +45,9 @@ def describe_failure(report: Report) -> list[Block]:
     """The error, and the line at which the job stood. A traceback and a hang's stack show that already."""
     blocks: list[Block] = [Code(report.error)] if report.error else []
     place = report.last_place
+    named = {(finding.file, finding.line) for finding in report.findings if finding.phase}
+    if place and (place.frame.file, place.frame.line) in named:
+        return blocks
     if place and not report.hang and not (report.error or "").startswith("Traceback"):
         who = "It" if place.rank is None else f"Rank {place.rank}"
         text = f"{who} stood here:" if place.seconds_earlier is None else f"{who} was last seen here:"

@@ -58,6 +58,8 @@ def peak_rows(finding: Finding) -> list[tuple[str, Paragraph | Code]]:
 
 
 def _name(tensor: Value) -> str:
+    if tensor.function.endswith("_call_impl"):  # PyTorch's own variables
+        return "the input of a module"
     if tensor.name:
         return f"`{tensor.name}`" + (f" in `{tensor.function}`" if tensor.function else "")
     return f"{tensor.count:,} saved by {tensor.saved_by}"

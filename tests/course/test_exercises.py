@@ -57,6 +57,12 @@ CASES = {
         {"PIPE)": "PIPE, start_new_session=True)", "job.kill()": "os.killpg(job.pid, 9)"},
         {"job.kill()": "[worker.kill() for worker in psutil.Process(job.pid).children()]; job.kill()"},
     ),
+    "10": (
+        "how much of it is padding",
+        ({"batch_first=True)": "batch_first=True)[:, :512]"}, "results have changed"),
+        {"32):": "1):", "start + 32": "start + 1"},
+        {"(model(tokens) * (tokens != 0)).sum(1).tolist()": "[model(t[t > 0]).sum() for t in tokens]"},
+    ),
 }
 
 

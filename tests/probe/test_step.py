@@ -95,9 +95,8 @@ def test_batch_notes_are_few_and_run_none_of_the_jobs_code():
 
 
 def test_results_along_one_long_graph_do_not_each_count_it():
-    state, results = torch.ones(1000, requires_grad=True), []
-    for _ in range(4000):
-        state = state.tanh()
-        results.append(state.sum())
-    state = state.tanh()
-    assert 8e6 < sum(row.graph for row in labkit.holders() if row.name in ("state", "results")) < 64e6
+    run = {"state": torch.ones(1000, requires_grad=True), "results": []}
+    for _ in range(6000):
+        run["state"] = run["state"].tanh()
+        run["results"].append(run["state"].sum())
+    assert 8e6 < sum(row.graph for row in labkit.holders() if row.name.startswith("run")) < 99e6
