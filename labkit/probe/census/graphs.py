@@ -80,16 +80,25 @@ class GraphScale:
         is_carrier = earlier is not None and (earlier.is_carrier or earlier.number in self._numbers)
         self._earlier[key] = _Earlier(number, first.weight, per_number, per_tensor, is_carrier)
         total = _scaled(first.weight, 1)
-        total.add(per_tensor, sum(scale for _, scale in graphed) - 1)
+        others = sum(scale for _, scale in graphed) - 1
+        # Tensors along one chain share their nodes, and there cannot be more nodes than numbers.
+        if per_tensor.graph_nodes * others > _MOST_NODES:
+            others = min(others, self._numbers_spanned(graphed) / per_tensor.graph_nodes)
+        total.add(per_tensor, others)
         return total
+
+    def _numbers_spanned(self, graphed: Graphed) -> int:
+        """Twice that, since the node of a leaf has no number of its own."""
+        heads = (tensor_field(tensor, "grad_fn") for tensor, _ in graphed)
+        numbers = [*self._numbers, *(head._sequence_nr() for head in heads if head is not None)]
+        real = [number for number in numbers if number < _LEAF]
+        return 2 * (max(real) - min(real) + 1)
 
     def _average(self, tensors: list[Any]) -> Tally:
         total, walked = Tally(), 0
         for tensor in tensors:
             head = tensor_field(tensor, "grad_fn")
             walk = self._walk(head) if head is not None else _Walk()
-            if walk.stopped_at is not None and not walked:
-                break  # the first was short, so this is no graph of its own but a chain that they share
             total.add(walk.weight)
             walked += 1
             if walk.stopped_at is not None or total.graph_nodes > _MOST_NODES / 2:
