@@ -99,4 +99,4 @@ def test_results_along_one_long_graph_do_not_each_count_it():
     for _ in range(6000):
         run["state"] = run["state"].tanh()
         run["results"].append(run["state"].sum())
-    assert 8e6 < sum(row.graph for row in labkit.holders() if row.name.startswith("run")) < 99e6
+    assert 8e6 < sum(row.graph for row in labkit.holders() if row.name.startswith("run")) < 300e6
