@@ -34,5 +34,15 @@ def test_every_script_has_an_idle_and_a_busy_recording():
 
 
 def test_recordings_name_no_folder_of_the_machine():
-    text = json.dumps([runs_in(path) for path in RECORDINGS])
+    text = json.dumps([runs_in(path) for path in (*RECORDINGS, PEAKS)])
     assert RECORDINGS and not re.findall(r"/(?:home|root|tmp|work|usr|opt)/[\w./-]+", text)
+
+
+PEAKS = Path(__file__).with_name("recordings") / "peaks" / "busy.json.xz"
+PEAK_SCRIPTS = scripts_in(CASES.with_name("peaks"), [])
+
+
+@pytest.mark.parametrize("name", PEAK_SCRIPTS)
+def test_recorded_peak_gets_its_label(name):
+    report = diagnose(decode(Trace, runs_in(PEAKS)[name]["trace"]))
+    assert mistakes(encode(report), PEAK_SCRIPTS[name]) == [], str(report)
