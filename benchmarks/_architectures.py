@@ -173,6 +173,7 @@ ARCHITECTURES: dict[str, Callable[[int], Step]] = {
 def allocator_peak(build: Callable[[int], Callable[[], object]], size: int) -> int:
     """The CPU allocator's highest running total in the second step, counted from the model's creation."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as run:
+        torch.empty(1)  # the first event must give the total so far, and that of a mapped file does not
         step = build(size)
         step()
         with torch.profiler.record_function("second step"):

@@ -9,6 +9,7 @@ from labkit.model.errors import require_unix as _require_unix
 if TYPE_CHECKING:
     from labkit.api.anatomy import anatomy as anatomy
     from labkit.api.explore import explore as explore
+    from labkit.api.fit import fit as fit
     from labkit.api.holders import holders as holders
     from labkit.api.leftovers import leftovers as leftovers
     from labkit.api.magics import load_ipython_extension as load_ipython_extension
@@ -33,6 +34,7 @@ _HOMES = {
     "anatomy": "api.anatomy",
     "compare": "api.trial",
     "explore": "api.explore",
+    "fit": "api.fit",
     "holders": "api.holders",
     "load_ipython_extension": "api.magics",
     "leftovers": "api.leftovers",
@@ -51,7 +53,16 @@ _HOMES = {
     "Report": "model.report",
     "Trace": "model.trace",
 }
-_NEED_UNIX = ("compare", "explore", "holders", "leftovers", "load_ipython_extension", "monitor", "trial")
+_NEED_UNIX = (
+    "compare",
+    "explore",
+    "fit",
+    "holders",
+    "leftovers",
+    "load_ipython_extension",
+    "monitor",
+    "trial",
+)
 __all__ = list(_HOMES)
 
 _display.presenter = lambda: import_module("labkit.api.presenter")

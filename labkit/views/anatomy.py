@@ -12,7 +12,7 @@ _MOST_ROWS = 5
 _WIDEST_SOURCE = 70
 _CHART_COLUMNS, _CHART_ROWS = 64, 8
 _SYMBOLS = dict(zip(USES, "PSGIa+", strict=True))
-_DURING = {
+DURING = {
     "forward": "in the forward pass",
     "backward": "in the backward pass",
     "optimizer": "in the optimizer's step",
@@ -26,7 +26,7 @@ def describe_anatomy(anatomy: Anatomy, with_chart: bool = False) -> list[Block]:
     if not anatomy.peak:
         return [Paragraph("The step used no tensors on this thread."), *notes]
     peak = anatomy.peak_moment
-    headline = f"Tensor memory on {anatomy.device} peaks at {format_size(peak.total)}, {_DURING[peak.phase]}."
+    headline = f"Tensor memory on {anatomy.device} peaks at {format_size(peak.total)}, {DURING[peak.phase]}."
     blocks: list[Block] = [Paragraph(headline, strong=True)]
     if moment := _what_runs(anatomy):
         blocks.append(Paragraph(moment))

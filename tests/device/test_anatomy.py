@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support import MB
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -75,3 +76,10 @@ def test_out_of_memory_passes_through_and_the_next_anatomy_works(device):
         return labkit.anatomy(step).at_peak
 
     assert value_of(job)["parameters"] == pytest.approx(6 * 4 * 201 * 200, rel=0.01)
+
+
+def test_size_that_fit_names_fits_on_the_device(device):
+    limit = 120 * MB
+    result = labkit.fit(lambda rows: make_step(device, 100 * rows), limit, sizes=(4, 8, 16, 32))
+    assert result.record.device == f"{device}:0" and f"Measured on {device}:0" in str(result)
+    assert 0.8 * limit < value_of(lambda: plain_peak(make_step(device, 100 * result.size))) <= limit
