@@ -50,7 +50,7 @@ def check(name: str, yours: Callable[..., Any]) -> Verdict:
             view=exercise.view,
         )
     complaint = _complaint(exercise, *runs.values())
-    return Verdict(complaint is None, complaint or "The results are unchanged, and the fault is gone.")
+    return Verdict(complaint is None, complaint or exercise.success)
 
 
 def _complaint(exercise: Exercise, yours: Run, target: Run) -> str | None:

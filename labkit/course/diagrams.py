@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 from labkit.course.sketch import Sketch
+from labkit.model.anatomy import Use
 from labkit.model.errors import LabkitError
+from labkit.views.anatomy_plot import USE_COLOURS
 from labkit.views.style import BROKEN, FAINT, FIXED, INK, MUTED
 
 
@@ -145,6 +147,29 @@ def _orphaned_worker() -> Sketch:
     return sketch
 
 
+def _two_steps() -> Sketch:
+    sketch = Sketch("the optimizer's state first meets the activations in the second step", 38)
+    for number, left in enumerate((19, 59.5), 1):
+        sketch.write((left + 19.5, 35.3), f"step {number}", bold=True, size=15)
+        for index, phase in enumerate(("forward", "backward", "optimizer")):
+            sketch.write((left + 6.5 + 13 * index, 31), phase, MUTED)
+            sketch.curve([left + 13 * index] * 2, [5.5, 29], FAINT, 1)
+    lifetimes: dict[Use, list[tuple[float, float]]] = {
+        "parameters": [(19, 98.5)],
+        "optimizer state": [(45, 98.5)],
+        "gradients": [(32, 58), (72.5, 98.5)],
+        "activations": [(19, 45), (59.5, 85.5)],
+    }
+    for row, (use, spans) in enumerate(lifetimes.items()):
+        y = 6.5 + 5.7 * row
+        sketch.write((1.5, y + 2.2), use, ha="left")
+        for start, end in spans:
+            sketch.box((start, y), (end - start, 4.4), USE_COLOURS[use])
+    sketch.box((69, 5.3), (7, 24), "none", BROKEN, "--")
+    sketch.write((72.5, 2.6), "the first time that state and activations exist together", BROKEN, bold=True)
+    return sketch
+
+
 _DIAGRAMS: dict[str, Callable[[], Sketch]] = {
     "shared pages": _shared_pages,
     "copy-on-write": _copy_on_write,
@@ -152,4 +177,5 @@ _DIAGRAMS: dict[str, Callable[[], Sketch]] = {
     "chain of references": _chain_of_references,
     "mapped file": _mapped_file,
     "orphaned worker": _orphaned_worker,
+    "two steps": _two_steps,
 }

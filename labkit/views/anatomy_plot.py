@@ -11,7 +11,7 @@ from labkit.views.single_plot import LARGE_FONT, new_plot, to_png
 from labkit.views.style import FONT_SIZE, INK, MUTED
 
 # Okabe and Ito's, without the two that mean "broken" and "fixed".
-_COLOURS = dict(zip(USES, ("#555555", "#009E73", "#56B4E9", "#F0E442", "#E69F00", "#CC79A7"), strict=True))
+USE_COLOURS = dict(zip(USES, ("#555555", "#009E73", "#56B4E9", "#F0E442", "#E69F00", "#CC79A7"), strict=True))
 _HEADROOM = 1.18
 _LABEL_HEIGHT = 0.095  # of the axes
 _LETTER_WIDTH = 0.0165
@@ -28,7 +28,9 @@ def anatomy_png(anatomy: Anatomy) -> bytes:
     bands = [
         [moment.sizes[index] / scale for moment in (*moments, moments[-1])] for index in range(len(USES))
     ]
-    axes.stackplot([*sorted(highest), end], bands, colors=list(_COLOURS.values()), step="post", linewidth=0)
+    axes.stackplot(
+        [*sorted(highest), end], bands, colors=list(USE_COLOURS.values()), step="post", linewidth=0
+    )
     axes.set_xlim(0, end)
     axes.set_ylim(0, max(anatomy.peak, 1) / scale * _HEADROOM)
     _name_phases(axes, anatomy, end)
@@ -76,7 +78,7 @@ def _name_bands(axes: Axes, anatomy: Anatomy) -> None:
     named, bottom, lowest = [], 0.0, _LABEL_HEIGHT / 2
     for index, (use, size) in enumerate(zip(USES, anatomy.peak_moment.sizes, strict=False)):
         height = size / top
-        axes.bar(1.04, height, 0.04, bottom, color=_COLOURS[use], transform=margin, clip_on=False)
+        axes.bar(1.04, height, 0.04, bottom, color=USE_COLOURS[use], transform=margin, clip_on=False)
         if max(moment.sizes[index] for moment in anatomy.timeline) >= top / 200:
             y = max(bottom + height / 2, lowest)
             named.append((use, size, bottom + height / 2, y))
@@ -87,7 +89,7 @@ def _name_bands(axes: Axes, anatomy: Anatomy) -> None:
         y = min(wanted, highest)
         highest = y - _LABEL_HEIGHT
         axes.plot([1.06, 1.085], [middle, y], color=MUTED, lw=0.6, transform=margin, clip_on=False)
-        axes.plot([1.095], [y], "s", markersize=10, color=_COLOURS[use], transform=margin, clip_on=False)
+        axes.plot([1.095], [y], "s", markersize=10, color=USE_COLOURS[use], transform=margin, clip_on=False)
         text = f"{use} {format_size(size) if size >= top / 2000 else '≈ 0'}"
         axes.text(1.115, y, text, transform=margin, va="center", fontsize=FONT_SIZE, color=INK)
     axes.text(1.02, 0.95, "at the peak", transform=margin, fontsize=FONT_SIZE, fontweight="bold", color=INK)

@@ -1,6 +1,6 @@
 """One measured exercise a lesson. The starters stand in the notebooks."""
 
-from labkit.course.exercises import datasets, processes, tensors
+from labkit.course.exercises import datasets, processes, steps, tensors
 from labkit.course.exercises.base import Exercise
 
 EXERCISES = {
@@ -10,5 +10,6 @@ EXERCISES = {
     "confidence": tensors.CONFIDENCE,
     "shuffle": datasets.SHUFFLE,
     "supervise": processes.SUPERVISE,
+    "budget": steps.BUDGET,
 }
 __all__ = ["EXERCISES", "Exercise"]

@@ -22,4 +22,5 @@ class Exercise:
     budget: int = GB
     hang_after: float = 30
     view: str = "time"
+    success: str = "The results are unchanged, and the fault is gone."
     prepare: Callable[[str], object] = lambda folder: None
