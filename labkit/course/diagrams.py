@@ -153,7 +153,6 @@ def _two_steps() -> Sketch:
         sketch.write((left + 19.5, 35.3), f"step {number}", bold=True, size=15)
         for index, phase in enumerate(("forward", "backward", "optimizer")):
             sketch.write((left + 6.5 + 13 * index, 31), phase, MUTED)
-            sketch.curve([left + 13 * index] * 2, [5.5, 29], FAINT, 1)
     lifetimes: dict[Use, list[tuple[float, float]]] = {
         "parameters": [(19, 98.5)],
         "optimizer state": [(45, 98.5)],
@@ -165,8 +164,8 @@ def _two_steps() -> Sketch:
         sketch.write((1.5, y + 2.2), use, ha="left")
         for start, end in spans:
             sketch.box((start, y), (end - start, 4.4), USE_COLOURS[use])
-    sketch.box((69, 5.3), (7, 24), "none", BROKEN, "--")
-    sketch.write((72.5, 2.6), "the first time that state and activations exist together", BROKEN, bold=True)
+    sketch.box((58.8, 5.3), (27.4, 23.7), "none", BROKEN, "--")
+    sketch.write((72.5, 2.6), "state and activations together, for the first time", BROKEN, bold=True)
     return sketch
 
 

@@ -32,6 +32,7 @@ class Share:
     module: str = ""
     module_class: str = ""
     line: Frame | None = None
+    count: int = 1  # of modules that are alike, such as repeated layers; `sizes` is their sum
 
     @property
     def total(self) -> int:

@@ -67,7 +67,9 @@ def _shown(shares: Sequence[Share], peak: Moment) -> list[Share]:
 
 
 def _module_name(share: Share) -> str:
-    return f"`{share.module}`" + ("" if share.module == share.module_class else f" ({share.module_class})")
+    kind = "" if share.module == share.module_class else f" ({share.module_class})"
+    others = f" and {share.count - 1} like it" if share.count > 1 else ""
+    return f"`{share.module}`{kind}{others}"
 
 
 def _figures(share: Share) -> tuple[str, str]:

@@ -10,7 +10,7 @@
 # - why the second step can fail when the first did not
 # - four ways to make a step fit, and what each one costs
 #
-# **Needs** about 25 minutes to read, a minute to run, and 1.8 GB of memory. It runs on the CPU. A GPU holds the
+# **Needs** about 25 minutes to read, a minute or two to run, and 1.8 GB of memory. It runs on the CPU. A GPU holds the
 # same kinds of tensors, but its kernels save somewhat different ones, and its timings differ a lot.
 
 # %%
@@ -109,7 +109,7 @@ print(f"The budget is {BUDGET / MB:.0f} MB.")
 # %%
 def train(**options):
     step = make_step(**options)
-    for _ in range(4):
+    for _ in range(3):
         step()
 
 
@@ -251,7 +251,8 @@ for name in ("accumulation", "checkpointing", "Adafactor"):
 
 # %% [markdown]
 # All three fit. Each time comes from a single step, so it varies from run to run. Checkpointing runs most of the
-# forward pass twice. Accumulation does the same arithmetic in smaller pieces, which costs more on a GPU than here.
+# forward pass twice. Accumulation does the same arithmetic in smaller pieces. That can be
+# faster on a CPU, and is usually slower on a GPU.
 #
 # Four parts do not give a quarter of the peak. Only the activations shrink, and from the second part on, the
 # gradients are there too:
@@ -284,8 +285,8 @@ def one_pass(backward):
 
 
 def compare_passes(**fixes):
-    _, plain_seconds, expected = one_pass(plain)
-    rows = {}
+    plain_activations, plain_seconds, expected = one_pass(plain)
+    rows = {"float32": (plain_activations / MB, 1.0, 0.0)}
     for name, backward in fixes.items():
         activations, seconds, gradients = one_pass(backward)
         error = ((gradients - expected).norm() / expected.norm()).item()
@@ -293,9 +294,7 @@ def compare_passes(**fixes):
     return pd.DataFrame(rows, index=["activations", "time", "change in the gradients"]).T
 
 
-passes = compare_passes(
-    float32=plain, bfloat16=in_bfloat16, accumulation=in_four_parts, checkpointing=checkpointed
-)
+passes = compare_passes(bfloat16=in_bfloat16, accumulation=in_four_parts, checkpointing=checkpointed)
 passes.transform(
     {"activations": "{:.0f} MB".format, "time": "{:.2f}×".format, "change in the gradients": "{:.3%}".format}
 )
@@ -309,7 +308,8 @@ for name in ("accumulation", "checkpointing"):
 
 # %% [markdown]
 # bfloat16 saves less than half. Some activations stay in `float32`, and autocast keeps a bfloat16 copy of the
-# weights that it uses. On a recent GPU, bfloat16 is usually faster than `float32`, so try it first there.
+# weights that it uses. If its time above is many times longer, your CPU has no hardware for it. On a recent GPU,
+# bfloat16 is usually faster than `float32`, so try it first there.
 #
 # Here are the broken and the fixed run on the same axes, under the same budget:
 
@@ -336,8 +336,15 @@ largest_batch
 # The curve is flat at first, because with a small batch the peak is in the optimizer's step. There, a smaller batch
 # saves nothing. A forecast is not a measurement, so check it:
 
+
 # %%
-real, _ = measure(batch_size=largest_batch.size)
+def second_step(**options):
+    step = make_step(**options)
+    step()
+    return labkit.anatomy(step)
+
+
+real = second_step(batch_size=largest_batch.size)
 print(f"A batch of {largest_batch.size:,} really peaks at {real.peak / MB:.0f} MB.")
 assert 0.85 * BUDGET < real.peak <= BUDGET, "The forecast size should fit, and use most of the budget."
 
@@ -367,15 +374,15 @@ def one_checkpoint(model, ids, labels):
 
 
 failures = {
-    "broken": results["broken"],
-    "gc.collect() and empty_cache()": measure(backward=with_cleanup),
-    "parts with one backward()": measure(backward=one_backward),
-    "one checkpoint": measure(backward=one_checkpoint),
+    "broken": results["broken"][0],
+    "gc.collect() and empty_cache()": second_step(backward=with_cleanup),
+    "parts with one backward()": second_step(backward=one_backward),
+    "one checkpoint": second_step(backward=one_checkpoint),
 }
-table(failures)
+pd.DataFrame({"peak": {name: f"{result.peak / MB:.0f} MB" for name, result in failures.items()}})
 
 # %%
-for name, (result, _) in failures.items():
+for name, result in failures.items():
     assert result.peak > BUDGET, f"With {name}, the step should still exceed the budget."
 
 # %% [markdown]
@@ -387,7 +394,8 @@ for name, (result, _) in failures.items():
 # This step trains a smaller model of the same kind, on 4,096 samples. Make its tensors fit in **65 MB**.
 #
 # The check measures your second step, and compares your gradients with those of the plain step. Any of the four
-# fixes is accepted: the gradients may differ by rounding, and by nothing else.
+# fixes is accepted: the gradients may differ by rounding, and by nothing else. Its plot shows the whole process, so
+# read the verdict under it.
 
 
 # %% tags=["exercise"]

@@ -16,6 +16,8 @@ AVERAGE = "prototype = 0.9 * prototype + 0.1 * projector(outputs).mean(0)"
 LOAD = "[record for path in paths for record in read_file(path)]"
 SHUFFLE = "random.sample(range(len(records)), len(records))"
 PACK = 'labkit.pack(paths, tempfile.mkdtemp() + "/x")'
+BACKWARD = "cross_entropy(model(ids), labels).backward()"
+IN_PARTS = "for a, b in zip(ids.chunk(4), labels.chunk(4)): (cross_entropy(model(a), b) / 4).backward()"
 # For each lesson: what the starter is told, a cheat and what that is told, and two solutions.
 CASES = {
     "01": (
@@ -57,6 +59,12 @@ CASES = {
         {"PIPE)": "PIPE, start_new_session=True)", "job.kill()": "os.killpg(job.pid, 9)"},
         {"job.kill()": "[worker.kill() for worker in psutil.Process(job.pid).children()]; job.kill()"},
     ),
+    "09": (
+        "and the budget is 65 MB",
+        ({BACKWARD: IN_PARTS.replace(" / 4", "")}, "gradients have changed"),
+        {BACKWARD: IN_PARTS},
+        {"model(ids)": "checkpoint_sequential(model, 3, ids, use_reentrant=False)"},
+    ),
 }
 
 
@@ -95,6 +103,16 @@ def test_starter_and_cheat_fail(lesson):
 @pytest.mark.parametrize("lesson", CASES)
 def test_solution_passes(lesson, number):
     verdict = _check(lesson, CASES[lesson][2 + number])
+    assert verdict.passed, verdict.message
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [{"optim.Adam": "optim.Adafactor"}, {"model(ids)": 'torch.autocast("cpu", torch.bfloat16)(model)(ids)'}],
+    ids=["leaner optimizer", "bfloat16"],
+)
+def test_budget_accepts_the_other_fixes_of_its_lesson(edits):
+    verdict = _check("09", edits)
     assert verdict.passed, verdict.message
 
 

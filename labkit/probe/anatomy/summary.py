@@ -1,6 +1,7 @@
 """From a step's allocations to a record of bounded size."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -57,16 +58,16 @@ def summarize(history: DeviceHistory, notes: Iterable[str]) -> Anatomy:
     at_peak = [allocation for allocation in (*history.existing, *made) if allocation not in freed]
     last = until_peak[-1] if until_peak else None
     running = last and (last.node or last.operation)
-    modules = _largest(at_peak, lambda place: Place(place.module, place.module_class))
-    lines = _largest(at_peak, lambda place: Place(file=place.file, line=place.line))
+    modules = _grouped(at_peak, lambda place: Place(place.module, place.module_class))
+    lines = _grouped(at_peak, lambda place: Place(file=place.file, line=place.line))
     return Anatomy(
         device=history.device,
         timeline=_thinned(list(_moments(history, max(totals)))),
         peak_operation=running.name.removeprefix("aten::") if running else "",
         peak_module=last.place.module if last else "",
         peak_line=_line(last.place) if last else None,
-        modules=tuple(Share(sizes, place.module, place.module_class) for place, sizes in modules),
-        lines=tuple(Share(sizes, line=_line(place)) for place, sizes in lines),
+        modules=_largest(_join_repeated(modules)),
+        lines=_largest(Share(sizes, line=_line(place)) for place, sizes in lines),
         unused=history.unused,
         notes=tuple(notes),
     )
@@ -95,14 +96,26 @@ def _thinned(moments: list[Moment]) -> tuple[Moment, ...]:
     return tuple(moments[index] for index in sorted(kept.union(phase_starts[:_BUCKETS])))
 
 
-def _largest(
+def _grouped(
     allocations: list[Allocation], group_of: Callable[[Place], Place]
 ) -> list[tuple[Place, tuple[int, ...]]]:
     groups = defaultdict(list)
     for allocation in allocations:
         groups[group_of(allocation.place)].append(allocation)
-    sized = [(place, _by_use(members)) for place, members in groups.items() if place != Place()]
-    return sorted(sized, key=lambda pair: (-sum(pair[1]), pair[0]))[:_MOST_SHARES]
+    return sorted((place, _by_use(members)) for place, members in groups.items() if place != Place())
+
+
+def _join_repeated(modules: list[tuple[Place, tuple[int, ...]]]) -> Iterator[Share]:
+    """Twelve equal layers would fill the table, or each would be too small to appear in it."""
+    alike = defaultdict(list)
+    for place, sizes in modules:
+        alike[re.sub(r"\d+", "", place.module), place.module_class, sizes].append(place.module)
+    for (_, module_class, sizes), names in alike.items():
+        yield Share(tuple(size * len(names) for size in sizes), names[0], module_class, count=len(names))
+
+
+def _largest(shares: Iterable[Share]) -> tuple[Share, ...]:
+    return tuple(sorted(shares, key=lambda share: -share.total)[:_MOST_SHARES])
 
 
 def _by_use(allocations: list[Allocation]) -> tuple[int, ...]:
