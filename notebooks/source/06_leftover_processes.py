@@ -133,7 +133,19 @@ course.diagram("orphaned worker")
 # %% [markdown]
 # ## The diagnosis
 #
-# Now leave a real orphan on this machine, outside any trial. It ends by itself after five minutes; if you take
+# The first run's report names the orphan, and the line at which it is stuck.
+
+# %%
+broken.report
+
+# %%
+causes = [finding.cause for finding in broken.report.findings]
+assert causes == ["occupied-device"], "The report should say that another process holds the memory."
+
+# %% [markdown]
+# That works because the orphan was part of the trial. On your own machine it is not part of the next job.
+#
+# So now leave a real orphan on this machine, outside any trial. It ends by itself after five minutes; if you take
 # longer, run this cell again.
 
 # %%

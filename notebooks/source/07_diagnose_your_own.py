@@ -232,8 +232,8 @@ assert [(finding.holder, finding.line) for finding in night.report.findings] == 
 #
 # ## If nothing is found
 #
-# - **It ran out of memory all the same.** Then the job needs more than there is, and the report shows where it
-#   went: parameters, gradients, optimizer state, activations, workers.
+# - **It ran out of memory all the same.** Then one step needs more than there is. The report names the cause, and
+#   shows where the memory went. See [lesson 09](09_one_step.ipynb) and [lesson 10](10_sudden_peaks.ipynb).
 # - **It may be too slow to see yet.** A holder must gain about 20 MB, in several rises. Run for longer.
 # - **It may be out of sight**, in another program or in a driver. Compare the plot with `top` or `nvidia-smi`.
 #

@@ -1,6 +1,6 @@
 """One measured exercise a lesson. The starters stand in the notebooks."""
 
-from labkit.course.exercises import datasets, peaks, processes, tensors
+from labkit.course.exercises import datasets, peaks, processes, steps, tensors
 from labkit.course.exercises.base import Exercise
 
 EXERCISES = {
@@ -10,6 +10,7 @@ EXERCISES = {
     "confidence": tensors.CONFIDENCE,
     "shuffle": datasets.SHUFFLE,
     "supervise": processes.SUPERVISE,
+    "budget": steps.BUDGET,
     "scores": peaks.SCORES,
 }
 __all__ = ["EXERCISES", "Exercise"]
