@@ -1,6 +1,7 @@
 """Wire a recording to the diagnosis and to its files."""
 
 from labkit.diagnosis.ranks import judge
+from labkit.diagnosis.standstills import hang_to_stop
 from labkit.model import kept_runs
 from labkit.recording.autosave import Autosave
 from labkit.recording.session import Session, Target
@@ -8,7 +9,7 @@ from labkit.recording.settings import Settings
 
 
 def new_session(target: Target, settings: Settings) -> Session:
-    return Session(target, settings, judge)
+    return Session(target, settings, judge, hang_to_stop)
 
 
 def keeping(session: Session) -> Autosave:

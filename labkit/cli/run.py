@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=60,
         metavar="SECONDS",
-        help="how long a worker may deliver nothing before it is reported (default: 60)",
+        help="how long the job may stand still before labkit looks for a hang (default: 60)",
     )
     parser.add_argument(
         "--stop-on-hang", action="store_true", help="end a hung job; by default it is left to wait"

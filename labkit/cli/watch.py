@@ -26,9 +26,10 @@ from labkit.views.outside import describe_processes
 
 _REDRAW_SECONDS = 1.0
 _LOG_SECONDS = 30.0
+_LOOK_SECONDS = 4.0  # between looks at what the threads wait for
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
 _BLIND_SPOTS = (
-    "From outside, labkit cannot see variables, lines, steps, Python stacks or tensors on a device. "
+    "From outside, labkit cannot see variables, steps or tensors on a device. "
     "For those, start the job with `labkit run`."
 )
 
@@ -44,7 +45,9 @@ def execute(options: argparse.Namespace) -> int:
     check_outputs(options)
     process = _find(options.pid)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # end with a report, as on Ctrl-C
-    settings = Settings(label=f"process {options.pid}", interval=0.25, from_outside=True)
+    settings = Settings(
+        label=f"process {options.pid}", hang_after=_LOOK_SECONDS, interval=0.25, from_outside=True
+    )
     session = new_session(OtherProcess(process), settings)
     session.notes.add(_BLIND_SPOTS)
     files = autosaves(options, session)

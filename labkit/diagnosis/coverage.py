@@ -1,10 +1,9 @@
 """What a run's diagnosis rests on, and what it could not check."""
 
 from labkit.diagnosis import policy
-from labkit.model.trace import Trace
+from labkit.model.trace import MAY_HAVE_HUNG, Trace
 from labkit.model.units import format_duration, format_size, plural
 
-_MAY_HAVE_HUNG = ("running", "killed", "interrupted", "time-limit")
 _WHY_NO_PROBE = (
     "labkit gets in through `PYTHONPATH`, so a script must add to it and not replace it, "
     "and Python must be 3.10 or later and run without `-E`, `-I` or `-S`"
@@ -19,7 +18,7 @@ def checked(trace: Trace) -> tuple[str, ...]:
     parts = [f"host memory ({plural(len(trace.samples), 'sample')})"] if trace.samples else []
     parts += dict.fromkeys(device.name for sample in trace.samples for device in sample.devices)
     if trace.censuses:
-        parts += [f"variables ({plural(len(trace.censuses), 'look')})", "waits for workers and ranks"]
+        parts += [f"variables ({plural(len(trace.censuses), 'look')})", "waits"]
     return tuple(parts)
 
 
@@ -27,7 +26,9 @@ def not_checked(trace: Trace, unjudged_in_workers: float, is_peak_explained: boo
     if not trace.samples:
         return ("anything, since no sample was taken",)
     if trace.watched_from_outside:
-        return ("variables, devices and hangs, which cannot be seen from outside",)
+        has_stacks = trace.waits is not None and any(one.has_all_stacks for one in trace.waits.processes)
+        hangs = "a loop that does not end" if has_stacks else "hangs"
+        return (f"variables, devices and {hangs}, which cannot be seen from outside",)
     parts = list(dict.fromkeys(text for census in trace.censuses for text in census.unweighed))
     unjudged = trace.growth if len(trace.censuses) <= policy.LEAST_RISES else unjudged_in_workers
     if trace.unprobed:
@@ -37,7 +38,7 @@ def not_checked(trace: Trace, unjudged_in_workers: float, is_peak_explained: boo
         parts.append("variables, since no look was taken" + ("" if has_reason else f" ({_WHY_NO_PROBE})"))
     elif unjudged >= policy.large(trace) and not is_peak_explained:
         parts.append(f"growth of {format_size(unjudged)}, which was seen in too few looks to judge")
-    if trace.outcome in _MAY_HAVE_HUNG and (idle := _seconds_since_last_step(trace)) >= policy.IDLE_SECONDS:
+    if trace.outcome in MAY_HAVE_HUNG and (idle := _seconds_since_last_step(trace)) >= policy.IDLE_SECONDS:
         parts.append(f"a hang of the main process, which made no step in the last {format_duration(idle)}")
     return tuple(parts)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from labkit.diagnosis import coverage, hangs, policy
+from labkit.diagnosis import coverage, policy, standstills
 from labkit.diagnosis.allocator import cache_notes
 from labkit.diagnosis.bounds import bound_of
 from labkit.diagnosis.breakdown import breakdown
@@ -26,7 +26,7 @@ def diagnose(trace: Trace, is_live: bool = False) -> Report:
     leaks = leak_findings(ledger)
     has_run_out = bool(trace.samples) and trace.ran_out and not is_live
     of_memory = with_peak(trace, leaks) if has_run_out and not trace.watched_from_outside else leaks
-    findings = [hangs.detect(trace.hang), *of_memory] if trace.hang else of_memory
+    findings = [*filter(None, [standstills.finding_for(trace)]), *of_memory]
     has_no_leak = all(finding.phase for finding in of_memory)
     return Report(
         findings=tuple(dataclasses.replace(finding, provisional=is_running) for finding in findings),

@@ -1,4 +1,4 @@
-"""A child waits for a lock or thread that the fork did not copy, or it or a rank gets nowhere."""
+"""A child waits for a lock or thread that the fork did not copy, or it gets nowhere."""
 
 import dataclasses
 
@@ -20,43 +20,19 @@ _MAY_BE_SLOW = "It may only be slow. If so, raise `hang_after`."
 _GIVE_TIMEOUT = "Give the read a timeout, and check that its other end is alive."
 
 
-def detect(hang: Hang) -> Finding:
-    stuck = tuple(sorted({process.rank for process in hang.stuck if process.rank is not None}))
-    if hang.waiting and hang.waiting == stuck:
-        return _all_wait(hang)
+def is_between_ranks(hang: Hang) -> bool:
     first = hang.stuck[0]
     # A rank's plain child carries its number, but counts no collectives.
     is_child = first.worker is not None or (first.collectives is None and _is_fork_deadlock(first))
-    finding = _of_rank(hang) if hang.waiting and not is_child else _of_child(hang)
+    return bool(hang.waiting) and not is_child
+
+
+def detect(hang: Hang) -> Finding:
+    stuck = tuple(sorted({process.rank for process in hang.stuck if process.rank is not None}))
+    finding = _of_child(hang)
     verb = "waits" if len(hang.waiting) == 1 else "wait"
     others = f" {name_ranks(hang.waiting).capitalize()} only {verb} for it." if hang.waiting else ""
     return dataclasses.replace(finding, ranks=stuck, evidence=finding.evidence + others)
-
-
-def _all_wait(hang: Hang) -> Finding:
-    return Finding(
-        "stalled-worker",
-        "The job hangs: every rank that still runs waits in a collective.",
-        f"No step was made for {format_duration(hang.waited)}.",
-        "Either a rank has left early, as with uneven inputs, or the ranks disagree on which collective "
-        "comes next. Run with `TORCH_DISTRIBUTED_DEBUG=DETAIL`.",
-        lesson=_LESSON,
-        ranks=hang.waiting,
-        **located(hang.stuck[0].place),
-    )
-
-
-def _of_rank(hang: Hang) -> Finding:
-    process = hang.stuck[0]
-    return Finding(
-        "stalled-worker",
-        f"The job hangs: {process.name} has not reached the collective that the others are in.",
-        f"No rank made a step for {format_duration(hang.waited)}: {process.name} {WAITS[process.activity]}.",
-        _STALL_FIXES.get(process.activity, _GIVE_TIMEOUT),
-        lesson=_LESSON,
-        doubt=None if process.activity == "lock" else _MAY_BE_SLOW,
-        **located(process.place),
-    )
 
 
 def _of_child(hang: Hang) -> Finding:
@@ -67,6 +43,10 @@ def _of_child(hang: Hang) -> Finding:
     if not _is_fork_deadlock(process):
         fix = _STALL_FIXES.get(process.activity, _GIVE_TIMEOUT)
         doubt = _MAY_BE_SLOW if process.activity != "lock" else None
+        if process.activity == "unknown" and process.forked:
+            doubt = (
+                f"This system does not show what it waits for, so it may be a `fork-deadlock`. {_MAY_BE_SLOW}"
+            )
         title = f"The job hangs: {process.name} makes no progress."
         return Finding(
             "stalled-worker", title, evidence, fix, lesson=_LESSON, doubt=doubt, **located(process.place)

@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from labkit.diagnosis import hangs
 from labkit.diagnosis.allocator import cache_notes
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.headline import headline
 from labkit.diagnosis.ranks import judge
+from labkit.diagnosis.standstills import finding_for
 from labkit.model.report import Finding, Report
 from labkit.model.trace import Hang, Trace
 from labkit.model.units import name_ranks, plural
@@ -26,12 +26,14 @@ def diagnose_nodes(traces: Sequence[Trace]) -> Report:
     leaks = [finding for report in reports for finding in report.findings if not finding.is_hang]
     missing = set(range(traces[0].world_size or 0)).difference(*(trace.ranks for trace in traces))
     running = [trace for trace in traces if trace.outcome == "running"]
+    standstill = _joined([trace.standstill for trace in traces if trace.standstill])
     hang = judge(
-        _joined([trace.standstill for trace in traces if trace.standstill]),
+        standstill,
         _joined([trace.hang for trace in traces if trace.hang and _is_a_childs(trace.hang, trace)]),
         is_whole_job=not missing and all(trace.standstill for trace in running),
     )
-    of_hang = [dataclasses.replace(hangs.detect(hang), provisional=bool(running))] if hang else []
+    found = finding_for(Trace(hang=hang, standstill=standstill))
+    of_hang = [dataclasses.replace(found, provisional=bool(running))] if found else []
     # The node that failed first says most, and the others' errors follow from it.
     worst = min(reports, key=lambda report: (not report.breakdown, _OUTCOMES.get(report.outcome, 0)))
     notes = [note for trace in traces for note in (*trace.notes, *cache_notes(trace))]

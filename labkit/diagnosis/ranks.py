@@ -1,21 +1,36 @@
 """A distributed job: which rank holds the others up."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
+from labkit.model.frame import Frame
 from labkit.model.trace import Hang, StuckProcess, Trace
 from labkit.model.units import format_duration, name_ranks
 
 _COLLECTIVES = ("torch/distributed/", "torch/nn/parallel/distributed.py")
+_NEEDS_RESULT = re.compile(r"\.(item|cpu|tolist|synchronize)\(")
 
 
 def is_in_collective(process: StuckProcess) -> bool:
     if not process.stack or process.worker is not None or process.activity == "stopped":
         return False
-    innermost = process.stack[-1]
-    # DistributedDataParallel waits for the other ranks' gradients inside backward().
-    is_averaging = innermost.function == "_engine_run_backward" and process.activity != "running"
-    return is_averaging or innermost.file.startswith(_COLLECTIVES)
+    return is_in_backward(process) or process.stack[-1].file.startswith(_COLLECTIVES)
+
+
+def is_in_backward(process: StuckProcess) -> bool:
+    """DistributedDataParallel waits for the other ranks' gradients there."""
+    return (
+        bool(process.stack)
+        and process.stack[-1].function == "_engine_run_backward"
+        and process.activity != "running"
+    )
+
+
+def waits_for_device(process: StuckProcess) -> bool:
+    """NCCL's collectives return at once. The rank waits later, where it needs a result from the device."""
+    innermost = process.stack[-1] if process.stack else Frame("", 0)
+    return innermost.function == "synchronize" or bool(_NEEDS_RESULT.search(innermost.source))
 
 
 def judge(standstill: Hang | None, of_children: Hang | None, is_whole_job: bool) -> Hang | None:
@@ -23,17 +38,25 @@ def judge(standstill: Hang | None, of_children: Hang | None, is_whole_job: bool)
     if standstill is None:
         return of_children
     ranks = standstill.stuck
-    least = min((process.collectives for process in ranks if process.collectives is not None), default=0)
-    behind = [process for process in ranks if (process.collectives or 0) <= least]
-    stuck = [process for process in behind if not is_in_collective(process)]
+    behind = [process for process in ranks if not any(_is_ahead(process, other) for other in ranks)]
+    stuck = [process for process in behind if not (is_in_collective(process) or waits_for_device(process))]
     if not stuck and len(behind) < len(ranks):
-        stuck = behind  # on a GPU, a rank's own backward pass looks like a wait
+        # On a GPU, a rank's own backward pass looks like a wait.
+        stuck = [process for process in behind if any(_is_ahead(other, process) for other in ranks)]
     waiting = [process for process in ranks if process not in stuck]
     if of_children:
         return dataclasses.replace(of_children, waiting=_numbers(waiting, of_children.stuck))
     if not waiting or not (stuck or is_whole_job):
         return None  # all are busy with something that is no step, or wait for ranks that may be
     return Hang(standstill.waited, tuple(stuck) or ranks, _numbers(waiting, stuck))
+
+
+def _is_ahead(process: StuckProcess, other: StuckProcess) -> bool:
+    """Whether it has entered a collective that the other has not, in a group that both are in."""
+    theirs = {count.group: count.collectives for count in other.subgroups}
+    pairs = [(count.collectives, theirs.get(count.group)) for count in process.subgroups]
+    pairs.append((process.collectives or 0, other.collectives))
+    return any(known is not None and own > known for own, known in pairs)
 
 
 def standstill_notes(trace: Trace) -> list[str]:

@@ -8,11 +8,12 @@ from .anatomy import Anatomy
 from .shortage import BatchShape, Value
 from .source import Origin
 from .trace import Hang, LastPlace, Outcome
+from .waits import Waiter
 
 if TYPE_CHECKING:
     import pandas
 
-HANG_CAUSES = ("fork-deadlock", "stalled-worker")
+HANG_CAUSES = ("fork-deadlock", "stalled-worker", "stalled-main", "stalled-rank")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,7 @@ class Finding:
     tensors: tuple[Value, ...] = ()  # the largest
     batch: BatchShape | None = None
     saves: int | None = None  # what the fix would save
+    waiters: tuple[Waiter, ...] = ()  # for a hang: each waits for the next
 
     @property
     def is_hang(self) -> bool:

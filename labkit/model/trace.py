@@ -9,6 +9,7 @@ from .anatomy import Anatomy
 from .frame import Frame, innermost_own
 from .holdings import Census
 from .shortage import Refusal
+from .waits import Waits
 
 if TYPE_CHECKING:
     import pandas
@@ -25,7 +26,9 @@ Outcome = Literal[
     "killed",
     "ended",  # seen from outside, where the exit code is not to be had
 ]
-Activity = Literal["running", "idle", "lock", "sleeping", "reading", "disk", "stopped", "unknown"]
+Activity = Literal["running", "idle", "lock", "sleeping", "reading", "joining", "disk", "stopped", "unknown"]
+
+MAY_HAVE_HUNG = ("running", "killed", "interrupted", "time-limit", "hung")
 
 _OUTCOMES = {
     "running": "running",
@@ -45,6 +48,7 @@ WAITS: dict[Activity, str] = {
     "lock": "is waiting on a lock, with no timeout",
     "sleeping": "is sleeping",
     "reading": "is waiting to read from a pipe or socket",
+    "joining": "is waiting for a child process",
     "disk": "is waiting for the disk",
     "stopped": "has been stopped by a signal",
     "unknown": "is waiting",
@@ -86,6 +90,14 @@ class DeviceSample:
 
 
 @dataclass(frozen=True, slots=True)
+class ThreadSample:
+    """One of the job's own threads in the main process, apart from the main one."""
+
+    name: str
+    activity: Activity
+
+
+@dataclass(frozen=True, slots=True)
 class Sample:
     """One look at the process tree. The main process comes first."""
 
@@ -95,6 +107,7 @@ class Sample:
     processes: tuple[ProcessSample, ...] = ()
     devices: tuple[DeviceSample, ...] = ()
     shared: int = 0  # the part of `memory` that is shared memory, where workers' batches wait
+    threads: tuple[ThreadSample, ...] = ()
 
     @property
     def workers(self) -> list[ProcessSample]:
@@ -110,6 +123,14 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
+class GroupCount:
+    """How many collectives a rank has entered in one process group."""
+
+    group: str
+    collectives: int
+
+
+@dataclass(frozen=True, slots=True)
 class StuckProcess:
     pid: int
     worker: int | None
@@ -119,7 +140,9 @@ class StuckProcess:
     forked: bool = False
     lost_threads: tuple[str, ...] = ()  # the parent's Python threads, which the fork did not copy
     rank: int | None = None
-    collectives: int | None = None  # how many it has entered
+    collectives: int | None = None  # how many it has entered, in the default group
+    subgroups: tuple[GroupCount, ...] = ()
+    batches: int | None = None  # of a rank
 
     @property
     def name(self) -> str:
@@ -193,6 +216,7 @@ class Trace:
     refusal: Refusal | None = None
     last_stack: tuple[Frame, ...] = ()  # the calls around `last_place`, if the job could not say them itself
     orphans: tuple[StuckProcess, ...] = ()  # workers whose parent was gone when the budget was exceeded
+    waits: Waits | None = None  # if the job stood still at the end
     anatomy: Anatomy | None = None  # of the first steps, if it was asked for
 
     @cached_property

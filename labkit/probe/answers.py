@@ -2,21 +2,41 @@
 
 import contextlib
 import linecache
+import pickle
+import signal
+import threading
 import time
 from types import FrameType
 
+from . import lost_threads
 from .census.looks import Looks
+from .census.python_waits import find_waits
 from .census.step.snapshot import Focus
 from .clock import OwnClock
 from .devices import read_devices
 from .dumps import dumps
-from .messages import AskCell, AskCensus, AskStatus, Cell, Fault, Look, Question, StacksWritten, Status
-from .ranks import collectives_begun, rank_and_world_size
+from .messages import (
+    AskCell,
+    AskCensus,
+    AskStatus,
+    AskWaits,
+    Cell,
+    Fault,
+    Look,
+    NamedThread,
+    Question,
+    StacksWritten,
+    Status,
+    Threads,
+)
+from .ranks import collectives_begun, rank_and_world_size, subgroup_counts
 from .source import cell_name, origin_of
 from .steps import StepHooks
-from .throwaway import CopyFailed
+from .threads import is_plumbing
+from .throwaway import CopyFailed, run_in_copy
 
 _REVIEW_SECONDS = 1.0
+_MOST_THREADS = 6  # in the progress view
 
 
 class Answers:
@@ -35,6 +55,8 @@ class Answers:
                 return Fault(self._hooks.faults.pop()) if self._hooks.faults else self._status()
             if isinstance(question, AskCensus):
                 return self._census(question)
+            if isinstance(question, AskWaits):
+                return self._threads(question.job_thread)
             if isinstance(question, AskCell):
                 name = cell_name(question.file)
                 return Cell(name or "", tuple(linecache.getlines(question.file)) if name else ())
@@ -51,7 +73,13 @@ class Answers:
             self._hooks.review()
         devices = tuple(read_devices())
         self._hooks.pacer.devices = tuple(device.name for device in devices)
-        return Status(devices, collectives_begun(), *rank_and_world_size())
+        return Status(devices, collectives_begun(), subgroup_counts(), _own_threads(), *rank_and_world_size())
+
+    def _threads(self, job_thread: int) -> Threads:
+        with self.clock.paused():
+            waits, failed_tasks = pickle.loads(run_in_copy(lambda: pickle.dumps(find_waits(job_thread))))
+        has_alarm = signal.getitimer(signal.ITIMER_REAL)[0] > 0
+        return Threads(waits, (*lost_threads.losses, *failed_tasks), has_alarm)
 
     def _census(self, question: AskCensus) -> Look:
         # A backward pass goes on without the GIL, and the copy would keep all that it frees.
@@ -68,3 +96,9 @@ class Answers:
             with contextlib.suppress(CopyFailed):
                 return self._looks.take(self.ended_frames, is_last=True, focus=focus)
         return self._looks.take(self.ended_frames, question.is_last, focus=focus)
+
+
+def _own_threads() -> tuple[NamedThread, ...]:
+    threads = [one for one in list(vars(threading)["_active"].values()) if not is_plumbing(one)]
+    fields = [vars(thread) for thread in threads if thread is not threading.main_thread()][:_MOST_THREADS]
+    return tuple(NamedThread(one.get("_native_id") or 0, str(one.get("_name"))) for one in fields)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from ..model.frame import Frame
 from ..model.shortage import Refusal, Side
-from ..model.trace import DeviceSample, Outcome
+from ..model.trace import DeviceSample, GroupCount, Outcome
+from ..model.waits import Loss, PythonWait
 from .source import Folders
 
 
@@ -13,7 +14,8 @@ class Greeting:
     """It comes with two descriptors: the counters, and the file that stacks are written to."""
 
     pid: int
-    thread: int  # the one that runs the job
+    thread: int  # Python's id of the one that runs the job
+    native_thread: int  # the system's id of the same
     counts: tuple[int, ...]  # when the recording began
     lost_threads: tuple[str, ...] | None  # None unless the process is a fork
     is_child: bool  # forked, or started by multiprocessing
@@ -54,9 +56,17 @@ class AskStatus:
 
 
 @dataclass(frozen=True)
+class NamedThread:
+    id: int  # the system's
+    name: str
+
+
+@dataclass(frozen=True)
 class Status:
     devices: tuple[DeviceSample, ...]
     collectives: int | None
+    subgroups: tuple[GroupCount, ...]
+    threads: tuple[NamedThread, ...]
     rank: int | None = None
     world_size: int | None = None
 
@@ -99,4 +109,16 @@ class Look:
     cpu_seconds: float = 0.0
 
 
-Question = AskStatus | AskStacks | AskCell | AskCensus
+@dataclass(frozen=True)
+class AskWaits:
+    job_thread: int
+
+
+@dataclass(frozen=True)
+class Threads:
+    waits: tuple[PythonWait, ...] = ()
+    losses: tuple[Loss, ...] = ()
+    has_alarm: bool = False
+
+
+Question = AskStatus | AskStacks | AskCell | AskCensus | AskWaits

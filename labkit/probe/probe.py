@@ -48,6 +48,7 @@ class Probe:
         self._greeting = Greeting(
             os.getpid(),
             threading.get_ident(),
+            threading.get_native_id(),
             tuple(page.values[:STEP_COUNTERS]),
             role.lost_threads,
             role.is_child,

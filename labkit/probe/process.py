@@ -8,12 +8,14 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from . import lost_threads
 from .counters import WORKER_NUMBER, page
 from .dumps import dumps
 from .pacing import Pacer
 from .patches import AfterImports, Function, Patch, wrapped
 from .probe import Probe, Role
 from .steps import StepHooks
+from .threads import is_plumbing
 from .tracebacks import describe_ending
 
 
@@ -36,6 +38,7 @@ class _Process:
             if self._hooks is None:
                 self._hooks = StepHooks()
                 self._undo.callback(AfterImports({"multiprocessing.process": self._hook_children}).remove)
+                self._undo.callback(lost_threads.follow_threads().remove)
             try:
                 probe = Probe(address, self._hooks, role)
                 self._probes.append(probe)
@@ -91,7 +94,7 @@ class _Process:
     def before_fork(self) -> None:
         if self._probes:
             others = [thread for thread in threading.enumerate() if thread.ident != threading.get_ident()]
-            self._threads_at_fork = tuple(thread.name for thread in others if not _is_plumbing(thread))
+            self._threads_at_fork = tuple(thread.name for thread in others if not is_plumbing(thread))
 
     def after_fork(self) -> None:
         self._changing = threading.RLock()
@@ -99,6 +102,7 @@ class _Process:
         while self._probes:
             self._probes.pop().leave_to_parent()
         page.reset()
+        lost_threads.losses.clear()
         dumps.leave_to_parent()
         if self._hooks:
             self._hooks.backward_passes, self._hooks.pacer, self._hooks.errands = 0, Pacer(), []
@@ -127,15 +131,6 @@ class _Process:
     def _end_unless_worker(self, error: BaseException | None) -> None:
         if not page.values[WORKER_NUMBER]:
             self.end(error)
-
-
-def _is_plumbing(thread: threading.Thread) -> bool:
-    """Threads that are made to be lost in a fork."""
-    homes = type(thread).__module__, getattr(vars(thread).get("_target"), "__module__", None) or ""
-    return any(
-        home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython", "labkit.api"))
-        for home in homes
-    )
 
 
 process = _Process()

@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+from ..model.trace import GroupCount
+
 
 def rank_and_world_size() -> tuple[int, int] | tuple[()]:
     """Empty unless the job has several ranks. Until they connect, the launcher's variables tell."""
@@ -23,6 +25,19 @@ def collectives_begun() -> int | None:
     return None
 
 
+def subgroup_counts() -> tuple[GroupCount, ...]:
+    """The same for each other group that it is in. A group has the same name on all its ranks."""
+    counts = []
+    for group, name in list(_world().pg_names.items()) if _default_group() else ():
+        with contextlib.suppress(AttributeError, RuntimeError):
+            if group is not _default_group():
+                counts.append(GroupCount(str(name), int(group._get_sequence_number_for_group())))
+    return tuple(counts)
+
+
 def _default_group() -> Any:
-    world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
-    return world and world.default_pg
+    return _world() and _world().default_pg
+
+
+def _world() -> Any:
+    return getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)

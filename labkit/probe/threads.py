@@ -1,9 +1,14 @@
 """labkit's own threads inside a job."""
 
 import contextlib
+import ctypes
 import signal
+import sys
+import threading
 from _thread import allocate_lock, start_new_thread  # as they are before gevent patches them
 from collections.abc import Callable, Iterator
+
+_PR_SET_NAME = 15
 
 
 class Flag:
@@ -34,5 +39,20 @@ def signals_blocked() -> Iterator[None]:
 
 def start_hidden_thread(function: Callable[[], None]) -> None:
     """`threading` does not list it, and it never takes a signal that is meant for the job."""
+
+    def run() -> None:
+        if sys.platform == "linux":  # so that a look at the job's waits can leave it out
+            ctypes.PyDLL(None).prctl(_PR_SET_NAME, b"labkit", *map(ctypes.c_ulong, (0, 0, 0)))
+        function()
+
     with signals_blocked():  # a thread inherits the mask
-        start_new_thread(function, ())
+        start_new_thread(run, ())
+
+
+def is_plumbing(thread: threading.Thread) -> bool:
+    """A library's own thread. These are made to be lost in a fork."""
+    homes = type(thread).__module__, getattr(vars(thread).get("_target"), "__module__", None) or ""
+    return any(
+        home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython", "labkit.api"))
+        for home in homes
+    )

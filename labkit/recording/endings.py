@@ -40,6 +40,7 @@ class Departure:
     at: float  # the last moment at which it was known to be well
     is_rank: bool
     is_child: bool
+    rank: int | None = None
 
 
 def end_of_exit(code: int) -> End:
@@ -71,7 +72,14 @@ def departure_of(link: Link) -> Departure:
         end = End(ending.outcome, ending.error, _exactly(ending.place, link), ending.refusal)
     else:
         end = End("killed", None, last_seen(link), stack=link.last_stack)  # or it left through os._exit
-    return Departure(link.pid, end, link.alive_at, link.is_rank, link.greeting.is_child)
+    return Departure(
+        link.pid,
+        end,
+        link.alive_at,
+        link.is_rank,
+        link.greeting.is_child,
+        link.rank if link.is_rank else None,
+    )
 
 
 def conclude(root: int, outside: End | None, departures: Sequence[Departure]) -> End:

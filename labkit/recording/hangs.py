@@ -107,21 +107,22 @@ def look_at(link: Link, is_suspect: bool = False) -> StuckProcess:
     """A suspect that is running is watched for a moment, which would take too long for every worker."""
     # Asked before the stack, since answering makes a running process wait for the GIL.
     activity = activity_of(link.pid)
-    stack = _stack_down_to_its_loop(link) if is_suspect and activity == "running" else link.stack()
+    stack = stack_down_to_its_loop(link) if is_suspect and activity == "running" else link.stack()
     lost = link.greeting.lost_threads
     return StuckProcess(
         link.pid, link.worker, activity, stack, (), lost is not None, tuple(lost or ()), link.rank
     )
 
 
-def _stack_down_to_its_loop(link: Link) -> tuple[Frame, ...]:
+def stack_down_to_its_loop(link: Link, may_signal: bool = True) -> tuple[Frame, ...]:
     """Calls that come and go between looks are not what is stuck: the loop that makes them is."""
     deadline = time.monotonic() + _WATCH_LOOP_SECONDS
-    stack = link.stack(_LOOP_PATIENCE_SECONDS)
+    look = link.stack if may_signal else link.note_stack
+    stack = look(_LOOP_PATIENCE_SECONDS)
     looks = 0
     while link.is_listening and ((looks := looks + 1) <= _LEAST_LOOKS_AT_LOOP or time.monotonic() < deadline):
         time.sleep(random.uniform(0, 0.05))  # a steady pace could keep in step with the loop
-        lasting = _common_calls(stack, link.stack(_LOOP_PATIENCE_SECONDS))
+        lasting = _common_calls(stack, look(_LOOP_PATIENCE_SECONDS))
         if any(frame.is_user_code for frame in lasting):
             stack = lasting
     return stack

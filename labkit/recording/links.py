@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from labkit.model.anatomy import Anatomy
 from labkit.model.frame import Frame
-from labkit.model.trace import DeviceSample
+from labkit.model.trace import DeviceSample, GroupCount
 from labkit.probe import counters as slot
 from labkit.probe.channel import Channel
 from labkit.probe.counters import read_counters, write_counter
@@ -25,16 +25,18 @@ from labkit.probe.messages import (
     Fault,
     Greeting,
     Look,
+    NamedThread,
     NoAnatomy,
     Question,
     StacksWritten,
     Status,
+    Threads,
 )
 from labkit.recording.notes import Notes
 from labkit.recording.stacks import StackReader
 from labkit.system.processes import handles_signal, has_ended, parent_of
 
-Answer = TypeVar("Answer", Cell, Look, StacksWritten, Status)
+Answer = TypeVar("Answer", Cell, Look, StacksWritten, Status, Threads)
 
 _QUICK_SECONDS = 0.2  # a job that lets go of the GIL answers much sooner
 _CUT_OFF = "The job closed labkit's descriptors. Its variables were not seen again until it made a step."
@@ -49,6 +51,8 @@ class Link:
         self.pid = (channel.peer() or (0,))[0] or self.greeting.pid  # a container numbers it differently
         self.rank, self.world_size = self.greeting.rank, self.greeting.world_size
         self.collectives: int | None = None
+        self.subgroups: tuple[GroupCount, ...] = ()
+        self.threads: tuple[NamedThread, ...] = ()
         self.devices: tuple[DeviceSample, ...] = ()
         self.ending: Ending | None = None
         self.anatomy: Anatomy | None = None
@@ -149,7 +153,7 @@ class Link:
     def update_status(self) -> None:
         self.asked_at = time.monotonic()
         if status := self.ask(AskStatus(), Status):
-            self.devices = status.devices
+            self.devices, self.subgroups, self.threads = status.devices, status.subgroups, status.threads
             self.collectives = self.collectives if status.collectives is None else status.collectives
             if status.rank is not None:
                 self.rank, self.world_size = status.rank, status.world_size
@@ -162,16 +166,29 @@ class Link:
         return self._take_stack() if self.ask(AskStacks(), StacksWritten, patience) else ()
 
     def stack_by_signal(self) -> tuple[Frame, ...]:
+        return self._take_stack() if self.is_open and self._dump_by_signal() else ()
+
+    def all_stacks(self, may_signal: bool) -> dict[int, tuple[Frame, ...]]:
+        """By Python's id of each thread. A signal also reaches a process that has ended, but not exited."""
+        start = len(self._dump())
+        is_written = self.ask(AskStacks(), StacksWritten, 1.0) or (may_signal and self._dump_by_signal())
+        stacks = self._stacks.of_all_threads(self._dump()[start:]) if is_written else {}
+        self._take_stack()
+        return stacks
+
+    def _dump_by_signal(self) -> bool:
         with contextlib.suppress(OSError):
-            if DUMP_SIGNAL and self.is_open and handles_signal(self.pid, DUMP_SIGNAL):  # or it would die
+            if (
+                DUMP_SIGNAL and not self._last_counters and handles_signal(self.pid, DUMP_SIGNAL)
+            ):  # or it would die
                 start = size = os.fstat(self._dump_file).st_size
                 os.kill(self.pid, DUMP_SIGNAL)
                 for _ in range(100):
                     time.sleep(0.01)
                     previous, size = size, os.fstat(self._dump_file).st_size
                     if start < size == previous:
-                        return self._take_stack()
-        return ()
+                        return True
+        return False
 
     def crash(self) -> tuple[str, tuple[Frame, ...]] | None:
         """For a process that has ended: the kind of crash and its stack, if it crashed."""
@@ -206,7 +223,7 @@ class Link:
         while self.is_open and self._channel.poll(deadline - time.monotonic() if self._unanswered else 0):
             try:
                 message: object = self._channel.receive(
-                    Ending, Fault, Status, StacksWritten, Cell, Look, Anatomy, NoAnatomy
+                    Ending, Fault, Status, StacksWritten, Cell, Look, Anatomy, NoAnatomy, Threads
                 )
             except EOFError:
                 self.is_open = False

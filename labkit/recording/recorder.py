@@ -1,17 +1,18 @@
 """Measure a job. The recorder never runs in the process that it measures."""
 
 import contextlib
+import functools
 import logging
 import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from labkit.model.shortage import Side
-from labkit.model.trace import Hang, Outcome, Room, Sample, StuckProcess, Trace
+from labkit.model.trace import MAY_HAVE_HUNG, Hang, Outcome, Room, Sample, StuckProcess, Trace
 from labkit.model.units import MB
 from labkit.recording.budget import allow_last_look, side_over_budget
 from labkit.recording.censuses import Censuses
@@ -26,6 +27,7 @@ from labkit.recording.sampler import Sampler
 from labkit.recording.settings import Settings
 from labkit.recording.standstill import Judge, StandstillWatch
 from labkit.recording.timeline import Timeline
+from labkit.recording.waits import WaitWatch
 from labkit.system.limits import memory_limit
 from labkit.system.processes import has_ended
 
@@ -39,10 +41,15 @@ _NO_ROOM = "Memory was nearly full for a time, so labkit did not look at the job
 _log = logging.getLogger(__name__)
 
 
+HangToStop = Callable[[Trace], Hang | None]  # gives the hang for which the job is to be ended, if any
+
+
 class Recorder:
     """Samples on one thread, and questions probes on another, since they may be slow to answer."""
 
-    def __init__(self, settings: Settings, job: Job, notes: Notes, judge: Judge) -> None:
+    def __init__(
+        self, settings: Settings, job: Job, notes: Notes, judge: Judge, hang_to_stop: HangToStop | None = None
+    ) -> None:
         self._settings, self._job, self._notes = settings, job, notes
         is_forced = bool(os.environ.get("LABKIT_FORCE_LOOKS"))  # for tests of harm
         self._interval = 0.005 if is_forced else settings.interval
@@ -53,6 +60,12 @@ class Recorder:
         self._growth_lines = GrowthLines()
         self._standstill_watch = StandstillWatch(settings.hang_after, judge)
         self._hang_watch = HangWatch(settings.hang_after)
+        self._wait_watch, self._hang_to_stop = (
+            WaitWatch(settings.hang_after, settings.from_outside),
+            hang_to_stop,
+        )
+        self._looks_judged: Sequence[object] = ()
+        self._has_root_ended = False  # what Python frees as it exits is no part of the run
         self._hang: Hang | None = None
         self._room: Room | None = None
         self._room_read_at = 0.0
@@ -116,6 +129,7 @@ class Recorder:
             refusal=end.refusal,
             last_stack=end.stack if end.outcome != "running" else (),
             orphans=self._orphans,
+            waits=self._wait_watch.waits if end.outcome in MAY_HAVE_HUNG else None,
             anatomy=self._job.anatomy,
             growth_lines=self._growth_lines.lines,
             unprobed=len(self._sampler.unprobed) if self._sampler else 0,
@@ -140,8 +154,10 @@ class Recorder:
         assert self._sampler is not None
         with self._sampling:
             self._job.admit()
-            measured = None if self._breach else self._sampler.measure(self._job.links)
-            if measured is None or self._is_over.is_set():  # the job may have begun to exit meanwhile
+            measured = (
+                None if self._breach or self._has_root_ended else self._sampler.measure(self._job.links)
+            )
+            if measured is None or self._is_over.is_set() or self._has_root_ended:  # also meanwhile
                 return None
             memory = measured.memory
             self._job.note_alive({process.pid for process in measured.processes})
@@ -165,7 +181,9 @@ class Recorder:
             allow_last_look(self._has_last_look, sample, links, self._room)
             self._orphans = tuple(look_at(link) for link in links if link.is_open and link.is_orphan)
             self._end_job("over-budget")
-        elif not self._breach and self._seconds() > (self._settings.time_limit or float("inf")):
+        elif not (self._breach or self._has_root_ended) and self._seconds() > (
+            self._settings.time_limit or float("inf")
+        ):
             self._end_job("time-limit")
 
     def _end_job(self, outcome: Outcome) -> None:
@@ -199,12 +217,17 @@ class Recorder:
             self._follow(link)
         if not self._is_over.is_set():
             self._watch_for_hangs()
-        if self._timeline.samples and not (self._hang or self._breach or self._is_over.is_set()):
+        is_ending = self._breach or self._has_root_ended or self._is_over.is_set()
+        if self._timeline.samples and not (self._hang or is_ending):
             self._look_if_due(self._timeline.samples[-1])
 
     def _follow(self, link: Link) -> None:
         link.hear()
-        if link.is_open and link.ending and link.ending.awaits_last_look:
+        if self._has_root_ended and link.is_open:
+            if link.ending:
+                link.hang_up()
+            link.resume()
+        elif link.is_open and link.ending and link.ending.awaits_last_look:
             self._see_off(link)
         elif not link.is_open:
             if has_ended(link.pid):
@@ -235,9 +258,8 @@ class Recorder:
         self._sample()
         ranks = [other for other in self._job.trainers if is_root and other.is_rank and other is not link]
         self._take_last_looks([link, *ranks], patience=1)
-        if is_root:  # what Python frees as it exits is no part of the run
-            self._hang = None
-            self._is_over.set()
+        if is_root:
+            self._hang, self._has_root_ended = None, True
         link.hang_up()
 
     def _take_last_looks(self, links: list[Link], patience: float) -> None:
@@ -250,12 +272,27 @@ class Recorder:
                 self._censuses.take(link, self._seconds, self._job.count_steps(), patience, True, side)
 
     def _watch_for_hangs(self) -> None:
-        links = {pid: link for pid, link in self._job.links.items() if link.is_open}
+        assert self._sampler is not None
+        everyone = self._job.links
+        links = {} if self._has_root_ended else {pid: link for pid, link in everyone.items() if link.is_open}
         hang = self._hang_watch.check(links)
-        if not self._breach:
-            self._standstill_watch.check(links)
-            self._hang = hang
-            if self._settings.stop_on_hang and self._standstill_watch.explain(hang):
+        if self._breach:
+            return
+        self._standstill_watch.check(links)
+        self._hang, pids = hang, functools.partial(self._sampler.pids, everyone)
+        self._wait_watch.check(pids, everyone, list(self._job.departures), self._has_room_for_a_copy)
+        is_still = hang or self._standstill_watch.standstill or self._wait_watch.waits
+        if is_still and self._settings.stop_on_hang and self._hang_to_stop:
+            self._stop_if_hung(self._hang_to_stop)
+
+    def _stop_if_hung(self, hang_to_stop: HangToStop) -> None:
+        """Only a new look can change the answer."""
+        seen = self._hang, self._standstill_watch.standstill, self._wait_watch.waits
+        looks = [seen[0] and seen[0].stuck, seen[1] and seen[1].stuck, seen[2] and seen[2].processes]
+        if looks != self._looks_judged:
+            self._looks_judged = looks
+            if hang := hang_to_stop(self.trace(End("running"))):
+                self._hang = self._hang or (None if seen[1] else hang)
                 self._end_job("hung")
 
     def _look_if_due(self, sample: Sample) -> None:

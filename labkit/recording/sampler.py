@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Mapping
 
-from labkit.model.trace import ProcessSample, Sample
+from labkit.model.trace import ProcessSample, Sample, ThreadSample
 from labkit.recording.links import Link
 from labkit.recording.notes import Notes
 from labkit.system.activity import activity_of
@@ -36,7 +36,10 @@ class Sampler:
         # A fork or an exit between two reads would count shared pages twice, or not at all.
         for _ in range(3):
             others = self._others(links)
-            readings = {pid: read_memory(pid, shares_pages=bool(others)) for pid in (self._pid, *others)}
+            readings = {
+                pid: read_memory(pid, shares_pages=bool(others) or self._by_name)
+                for pid in (self._pid, *others)
+            }
             lent = self._lent_by_server() if others else 0
             if self._others(links) == others:
                 break
@@ -58,7 +61,12 @@ class Sampler:
         mapped = sum(reading.shared for reading in found.values())
         queued = queued_bytes(found, mapped) if others else 0
         memory = lent + queued + sum(reading.share for reading in found.values())
-        return Sample(0, (), memory, processes, shared=mapped + queued)
+        named = links[self._pid].threads if self._pid in links else ()
+        threads = tuple(ThreadSample(thread.name, activity_of(thread.id)) for thread in named if thread.id)
+        return Sample(0, (), memory, processes, shared=mapped + queued, threads=threads)
+
+    def pids(self, links: Mapping[int, Link]) -> list[int]:
+        return [self._pid, *self._others(links)]
 
     def _note_unprobed(self, readings: Mapping[int, Reading], links: Mapping[int, Link]) -> None:
         """Only the largest process counts: libraries start small Pythons of their own."""

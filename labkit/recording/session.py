@@ -9,7 +9,7 @@ from labkit.model.trace import Trace
 from labkit.recording.endings import End, conclude
 from labkit.recording.job import Job
 from labkit.recording.notes import Notes
-from labkit.recording.recorder import Recorder
+from labkit.recording.recorder import HangToStop, Recorder
 from labkit.recording.settings import Settings
 from labkit.recording.standstill import Judge
 
@@ -43,12 +43,12 @@ class Target:
 
 
 class Session:
-    def __init__(self, target: Target, settings: Settings, judge: Judge) -> None:
+    def __init__(self, target: Target, settings: Settings, judge: Judge, hang_to_stop: HangToStop) -> None:
         """`judge` says whether ranks that stand still are a hang."""
         self.notes = Notes()
         self._target = target
         self._job = Job(self.notes)
-        self._recorder = Recorder(settings, self._job, self.notes, judge)
+        self._recorder = Recorder(settings, self._job, self.notes, judge, hang_to_stop)
         self._end = End("running")
         self._cleanup = contextlib.ExitStack()
         _log.info("recording with %s", settings)

@@ -21,6 +21,16 @@ class StackReader:
         """The thread's latest stack in `dump`, outermost first."""
         return self._read(dump, f"hread 0x{thread_id:016x}")
 
+    def of_all_threads(self, dump: str) -> dict[int, tuple[Frame, ...]]:
+        """By Python's id of the thread, for one dump. The probe's own thread is left out."""
+        parts = re.split(r"(?=^(?:Current t|T)hread 0x)", dump, flags=re.MULTILINE)
+        own = [
+            part
+            for part in parts
+            if "hread 0x" in part and not re.search(r'probe\.py", line \d+ in _serve', part)
+        ]
+        return {int(part.split("0x")[1][:16], 16): self._read(part, "hread 0x") for part in own}
+
     def of_crash(self, dump: str, thread_id: int) -> tuple[str, tuple[Frame, ...]] | None:
         """What kind of crash it was, and the stack. For a native thread, that of the job's thread."""
         if not (crash := _CRASH.search(dump)):

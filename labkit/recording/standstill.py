@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from labkit.model.trace import Hang, StuckProcess
+from labkit.probe.counters import BATCHES
 from labkit.recording.hangs import is_at_breakpoint, look_at
 from labkit.recording.links import Link
 
@@ -36,7 +37,9 @@ class StandstillWatch:
         for link in ranks:
             self._ranks_seen.add(link.rank)
             self.world_size = link.world_size
-        progress: dict[int, object] = {link.pid: (link.counts, link.collectives) for link in ranks}
+        progress: dict[int, object] = {
+            link.pid: (link.counts, link.collectives, link.subgroups) for link in ranks
+        }
         # Ranks that only leave, as after a collective's timeout, do not end a standstill.
         if not progress.items() <= self._progress.items():
             self.standstill, self._waited, self._look_at = None, 0.0, self._hang_after
@@ -54,6 +57,11 @@ class StandstillWatch:
 
     def _look_at_rank(self, link: Link) -> StuckProcess:
         """A rank that is being ended gives no stack. The earlier look at it then stands."""
-        seen = dataclasses.replace(look_at(link), collectives=link.collectives)
+        seen = dataclasses.replace(
+            look_at(link),
+            collectives=link.collectives,
+            subgroups=link.subgroups,
+            batches=link.counts[BATCHES],
+        )
         earlier = {process.pid: process for process in self.standstill.stuck} if self.standstill else {}
         return seen if seen.stack else earlier.get(link.pid, seen)

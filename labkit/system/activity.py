@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from pathlib import Path
 
 import psutil
@@ -27,12 +28,15 @@ _BY_WAIT_CHANNEL: dict[str, Activity] = {
     "wait_woken": "reading",
     "wait_for_partner": "reading",
     "lock_inode": "lock",
+    "do_wait": "joining",
 }
 
 
 def activity_of(pid: int) -> Activity:
     try:
         status = psutil.Process(pid).status()
+        if sys.platform != "linux":  # macOS calls a process that waits "running" too
+            return "stopped" if status == psutil.STATUS_STOPPED else "unknown"
         if status in _BY_STATUS:
             return _BY_STATUS[status]
         channel = Path(f"/proc/{pid}/wchan").read_text()

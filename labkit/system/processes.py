@@ -65,6 +65,14 @@ def parent_of(pid: int) -> int | None:
         return None
 
 
+def rank_in_environment(pid: int) -> int | None:
+    try:
+        rank = psutil.Process(pid).environ().get("RANK", "")
+    except psutil.Error:
+        return None
+    return int(rank) if rank.isdecimal() else None
+
+
 def is_loader_worker(pid: int) -> bool:
     try:
         return psutil.Process(pid).name() == "pt_data_worker"

@@ -118,7 +118,35 @@ class Callout:
         return f'<div style="border-left:4px solid {BROKEN};padding:.1em .9em;margin:.7em 0">{inner}</div>'
 
 
-Block = Paragraph | Code | Table | Labelled | Callout
+@dataclass(frozen=True)
+class Chain:
+    """Boxes with an arrow from each to the next. Each has a heading, a line under it, and a line of code."""
+
+    boxes: Sequence[tuple[str, str, str]]
+    is_circle: bool = False
+
+    def as_text(self, width: int) -> str:
+        boxes = ["\n  ".join(filter(None, (f"{head}: {state}", code))) for head, state, code in self.boxes]
+        return "\n  -> waits for\n".join(boxes) + ("\n  -> waits for one above" if self.is_circle else "")
+
+    def as_html(self) -> str:
+        arrow = '<div style="text-align:center;opacity:.75;white-space:nowrap">{}</div>'
+        boxes = []
+        for number, (head, state, code) in enumerate(self.boxes, 1):
+            edge = f"2px solid {BROKEN}" if self.is_circle or number == len(self.boxes) else _RULE
+            inner = f"<b>{_inline(head)}</b><div>{_inline(state)}</div>{Code(code).as_html() if code else ''}"
+            look = f"flex:1 1 12em;max-width:26em;border:{edge};border-radius:6px;padding:.4em .7em"
+            boxes.append(f'<div style="{look}">{inner}</div>')
+        row = (
+            arrow.format("waits for<br>⟶").join(boxes)
+            + arrow.format("waits for an<br>earlier one ↩") * self.is_circle
+        )
+        return (
+            f'<div style="display:flex;flex-wrap:wrap;gap:.6em;align-items:center;margin:.6em 0">{row}</div>'
+        )
+
+
+Block = Paragraph | Code | Table | Labelled | Callout | Chain
 
 
 def to_text(blocks: Sequence[Block], stream: TextIO | None = None) -> str:

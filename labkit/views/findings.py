@@ -6,7 +6,7 @@ from labkit.model.report import Finding, Forecast, Report
 from labkit.model.units import format_duration, format_size, name_ranks, plural
 from labkit.views.anatomy import describe_anatomy
 from labkit.views.document import Block, Callout, Code, Labelled, Paragraph
-from labkit.views.hangs import describe_stacks
+from labkit.views.hangs import describe_stacks, describe_waiters
 from labkit.views.peaks import describe_breakdown, peak_rows, tensor_table
 
 _LIMITS = {"host": "of this machine", "cgroup": "limit of its cgroup"}
@@ -45,7 +45,7 @@ def describe_failure(report: Report) -> list[Block]:
     """The error, and the line at which the job stood. A traceback and a hang's stack show that already."""
     blocks: list[Block] = [Code(report.error)] if report.error else []
     place = report.last_place
-    named = {(finding.file, finding.line) for finding in report.findings if finding.phase}
+    named = {(finding.file, finding.line) for finding in report.findings if finding.phase or finding.is_hang}
     if place and (place.frame.file, place.frame.line) in named:
         return blocks
     if place and not report.hang and not (report.error or "").startswith("Traceback"):
@@ -64,7 +64,7 @@ def _closing_line(report: Report) -> str:
     if not (report.findings or report.breakdown or report.forecast):
         parts.append(_VERDICTS.get(report.outcome, _CUT_SHORT) if report.is_measured else _NOT_MEASURED)
         parts += [f"Checked: {', '.join(report.checked)}."] if report.checked else []
-    if report.not_checked and not report.hang:
+    if report.not_checked and not any(finding.is_hang for finding in report.findings):
         parts.append(f"Not checked: {'; '.join(report.not_checked)}.")
     return " ".join(parts)
 
@@ -99,6 +99,7 @@ def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool 
         rows.append(("Not certain", Paragraph(finding.doubt)))
     rows.append(("Cause", Paragraph(f"`{finding.cause}`, explained in `{finding.lesson}.ipynb`")))
     evidence = finding.evidence + (" Sizes are estimated from a sample." if finding.estimated else "")
+    extra = [describe_waiters(finding.waiters)] if finding.waiters else extra
     return Callout([title, Paragraph(evidence), *extra, *tensor_table(finding), Labelled(rows)])
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from labkit.model.frame import Frame
 from labkit.model.trace import WAITS, Hang
 from labkit.model.units import format_duration
-from labkit.views.document import Block, Callout, Code, Paragraph
+from labkit.model.waits import Waiter
+from labkit.views.document import Block, Callout, Chain, Code, Paragraph
 
 _INNERMOST_FRAMES = 4
 
@@ -24,6 +25,14 @@ def describe_stacks(hang: Hang, native: bool = True) -> list[Block]:
     if others and first.rank not in hang.waiting:
         blocks.append(Paragraph(f"Also stuck: {', '.join(process.name for process in others)}."))
     return blocks
+
+
+def describe_waiters(waiters: Sequence[Waiter]) -> Chain:
+    boxes = [
+        (one.name, one.state, f"{one.place.file}:{one.place.line}  {one.place.source}" if one.place else "")
+        for one in waiters
+    ]
+    return Chain(boxes, is_circle=len(waiters) > 1 and waiters[-1].waits)
 
 
 def format_stack(stack: Sequence[Frame]) -> str:

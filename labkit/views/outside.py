@@ -4,8 +4,9 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from labkit.model.trace import Activity, Trace
-from labkit.model.units import format_duration, format_size
-from labkit.views.document import Block, Paragraph, Table
+from labkit.model.units import format_size
+from labkit.views.document import Block, Code, Paragraph, Table
+from labkit.views.hangs import format_stack
 
 _STATES: dict[Activity, str] = {
     "running": "running",
@@ -13,17 +14,22 @@ _STATES: dict[Activity, str] = {
     "lock": "on a lock",
     "sleeping": "sleeping",
     "reading": "reading",
+    "joining": "waiting for a child",
     "disk": "waiting for disk",
     "stopped": "stopped",
     "unknown": "unknown",
 }
-_LONG_ON_A_LOCK = 10.0
+_NO_STACKS = (
+    "labkit has no Python stacks for this job. It gets them from py-spy: `pip install py-spy`. "
+    "py-spy needs the right to ptrace, so run `labkit watch` with `sudo`, or start the container with "
+    "`--cap-add SYS_PTRACE`."
+)
 
 
 def describe_processes(trace: Trace, threads: Mapping[int, Sequence[Activity]]) -> list[Block]:
     if not trace.samples:
         return []
-    rows, warnings = [], []
+    rows = []
     for index, process in enumerate(trace.samples[-1].processes):
         life = [(s.seconds, p) for s in trace.samples for p in s.processes if p.pid == process.pid]
         name = "main" if index == 0 else "child" if process.worker is None else f"worker {process.worker}"
@@ -36,12 +42,14 @@ def describe_processes(trace: Trace, threads: Mapping[int, Sequence[Activity]]) 
         counts = collections.Counter(threads.get(process.pid, ()))
         states = ", ".join(f"{count} {_STATES[state]}" for state, count in counts.most_common())
         rows.append((name, str(process.pid), format_size(private), change, _STATES[process.activity], states))
-        since = next((seconds for seconds, then in reversed(life) if then.activity != "lock"), life[0][0])
-        if process.worker is not None and trace.seconds - since >= _LONG_ON_A_LOCK:
-            warnings.append(
-                Paragraph(
-                    f"{name.capitalize()} has been on a lock for {format_duration(trace.seconds - since)}, "
-                    f"which may be a deadlock. `py-spy dump --pid {process.pid}` shows where."
-                )
-            )
-    return [Table(("process", "pid", "private", "change", "main thread", "all threads"), rows), *warnings]
+    table = Table(("process", "pid", "private", "change", "main thread", "all threads"), rows)
+    return [table, *_describe_stack(trace)]
+
+
+def _describe_stack(trace: Trace) -> list[Block]:
+    if trace.waits is None:
+        return []
+    stacks = [(process.pid, process.threads[0].stack) for process in trace.waits.processes]
+    for pid, stack in (pair for pair in stacks if any(frame.is_user_code for frame in pair[1])):
+        return [Paragraph(f"Process {pid} was last seen here:"), Code(format_stack(stack))]
+    return [] if any(stack for _, stack in stacks) else [Paragraph(_NO_STACKS)]

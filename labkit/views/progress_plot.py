@@ -1,4 +1,4 @@
-"""Progress, and what each worker is doing, against time: the picture of a hang."""
+"""Progress, and what each thread, worker, child and rank is doing, against time: the picture of a hang."""
 
 import itertools
 from collections import defaultdict
@@ -9,15 +9,18 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from labkit.model.trace import Activity, Trace
+from labkit.views.document import printable
 from labkit.views.labels import LineEnd, label_lines
 from labkit.views.style import BROKEN, FONT_SIZE, MUTED, line_styles, style_axes
 
+_LONGEST_NAME = 9  # that the margin has room for
 _LOOKS: dict[Activity, tuple[str, str]] = {
     "running": ("working", "#009E73"),
     "idle": ("idle", "#CFCFCF"),
     "lock": ("waiting on a lock", BROKEN),
     "sleeping": ("sleeping", "#F0E442"),
     "reading": ("waiting for input", "#56B4E9"),
+    "joining": ("waiting for a child", "#B8609A"),
     "disk": ("waiting for input", "#56B4E9"),
     "stopped": ("stopped", "#333333"),
 }
@@ -43,17 +46,18 @@ def draw_progress(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
 
 
 def draw_activity(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
-    style_axes(axes, "What each worker is doing")
+    rows = [(trace, name, spans) for trace in traces for name, spans in _spans(trace).items()]
+    are_workers = all(name.startswith("worker") for _, name, _ in rows)
+    style_axes(axes, "What each worker is doing" if are_workers else "What each one is doing")
     axes.grid(visible=False)
-    rows = [(trace, worker, spans) for trace in traces for worker, spans in sorted(_spans(trace).items())]
     seen = set()
     for row, (_, _, spans) in enumerate(rows):
         for activity, stretches in spans.items():
             axes.broken_barh(stretches, (row - 0.38, 0.76), color=_LOOKS[activity][1], linewidth=0)
             seen.add(_LOOKS[activity])
-    names = [f"worker {worker}" for _, worker, _ in rows]
+    names = [name for _, name, _ in rows]
     every = len(rows) // 10 + 1
-    axes.set_yticks(range(0, len(rows), every), names[::every])
+    axes.set_yticks(range(0, len(rows), every), names[::every], parse_math=False)
     axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
     key = [
         Patch(color=colour, label=text)
@@ -79,15 +83,40 @@ def draw_activity(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
             )
 
 
-def _spans(trace: Trace) -> dict[int, dict[Activity, list[tuple[float, float]]]]:
-    """For each worker and activity, when it began and how long it lasted."""
-    spans: dict[int, dict[Activity, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+def _spans(trace: Trace) -> dict[str, dict[Activity, list[tuple[float, float]]]]:
+    """For each row and activity, when it began and how long it lasted."""
+    spans: dict[str, dict[Activity, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    names = _names_of_processes(trace)
     for sample, following in itertools.pairwise(trace.samples):
-        for process in sample.workers:
-            if process.worker is not None and process.activity in _LOOKS:
-                stretches = spans[process.worker][process.activity]
+        seen = [
+            (names[process.pid], process.activity) for process in sample.processes if process.pid in names
+        ]
+        if "main" in names.values():
+            seen += [(_short_name(thread.name), thread.activity) for thread in sample.threads]
+        for name, activity in seen:
+            if activity in _LOOKS:
+                stretches = spans[name][activity]
                 start = sample.seconds
                 if stretches and abs(sum(stretches[-1]) - start) < 1e-6:
                     start = stretches.pop()[0]
                 stretches.append((start, following.seconds - start))
-    return spans
+    return dict(sorted(spans.items(), key=lambda item: (item[0] != "main", len(item[0]), item[0])))
+
+
+def _names_of_processes(trace: Trace) -> dict[int, str]:
+    """A job with a loader shows only its workers, unless something else is stuck."""
+    latest = {process.pid: process for sample in trace.samples for process in sample.processes}
+    workers = {pid: f"worker {one.worker}" for pid, one in latest.items() if one.worker is not None}
+    if workers and not (trace.hang and trace.hang.stuck[0].worker is None):
+        return workers
+    ranks = {
+        pid: f"rank {one.rank}" for pid, one in latest.items() if one.rank is not None and pid not in workers
+    }
+    others = [pid for pid in latest if pid not in workers]
+    children = {pid: f"child {number}" if number else "main" for number, pid in enumerate(others)}
+    return (ranks or children) | workers
+
+
+def _short_name(thread: str) -> str:
+    """Python calls a thread "Thread-3 (produce)"."""
+    return printable(thread.rpartition("(")[2].removesuffix(")"))[:_LONGEST_NAME]

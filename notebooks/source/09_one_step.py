@@ -173,10 +173,14 @@ broken.report
 # To see inside a step, pass it to `labkit.anatomy`. It calls the function once, and accounts for every tensor. It
 # works on your own step too. Here the function runs the first two steps.
 
+
 # %%
-step = make_step()
-two_steps = labkit.anatomy(lambda: (step(), step()))
-del step
+def measure_two_steps():
+    step = make_step()
+    return labkit.anatomy(lambda: (step(), step()))
+
+
+two_steps = measure_two_steps()
 two_steps
 
 # %%

@@ -29,7 +29,9 @@ class _Block(nn.Sequential):
         super().__init__(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, wide), nn.GELU(), nn.Linear(wide, _WIDTH))
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        change: torch.Tensor = super().forward(hidden)
+        change = hidden
+        for layer in self:
+            change = layer(change)
         return hidden + change
 
 

@@ -62,10 +62,10 @@ class Call:
     def objects_read(self, action: Action) -> dict[str, Any]:
         """By their expressions, such as `batch["ids"]`."""
         parts = ast.walk(getattr(action.node, "value", None) or action.node)
-        found = {ast.unparse(part): thing for part in parts if (thing := self._find(part)) is not _MISSING}
+        found = {ast.unparse(part): thing for part in parts if (thing := self.find(part)) is not _MISSING}
         return {name.replace("'", '"'): thing for name, thing in found.items()}
 
-    def _find(self, node: ast.AST) -> Any:
+    def find(self, node: ast.AST) -> Any:
         match node:
             case ast.Name(id=name):
                 return self.variables.get(name, self.frame.f_globals.get(name, _MISSING))
@@ -76,7 +76,7 @@ class Call:
             case _:
                 return _MISSING
         with contextlib.suppress(StopIteration):
-            if (whole := self._find(outer)) is not _MISSING:
+            if (whole := self.find(outer)) is not _MISSING:
                 return next(part for name, part in named_parts(whole, self._kinds.of(whole)) if name == label)
         return _MISSING
 

@@ -1,0 +1,1 @@
+"""Why the main process stands still: follow its wait from thread to thread, to the one at fault."""

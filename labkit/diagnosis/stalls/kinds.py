@@ -1,0 +1,116 @@
+"""What sort of wait a thread is in, from its stack and its system call."""
+
+import itertools
+from typing import Literal
+
+from labkit.model.frame import Frame
+from labkit.model.waits import ThreadWait
+
+Kind = Literal[
+    "running", "sleep", "input", "outside", "native", "collective", "rendezvous", "loader", "lock-file",
+    "lock", "get", "put", "tasks", "event", "future", "pool", "thread", "exit", "process", "read", "write",
+]  # fmt: skip
+
+_PLUMBING = ("threading.py", "queue.py", "subprocess.py", "selectors.py", "multiprocessing/", "concurrent/")
+_DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
+# By the file and function through which the caller came into the standard library.
+_ENTRIES: dict[tuple[str, str], Kind] = {
+    **{(file, "get"): "get" for file in ("queue.py", "multiprocessing/queues.py")},
+    **{(file, "put"): "put" for file in ("queue.py", "multiprocessing/queues.py")},
+    **{(file, "join"): "tasks" for file in ("queue.py", "multiprocessing/queues.py")},
+    **{("multiprocessing/synchronize.py", name): "lock" for name in ("__enter__", "acquire")},
+    ("threading.py", "__enter__"): "lock",
+    ("threading.py", "_shutdown"): "exit",
+}
+
+
+def entry_of(thread: ThreadWait) -> Frame | None:
+    """The outermost frame of the standard library's threads, queues and processes that it waits in."""
+    inner = list(itertools.takewhile(lambda frame: frame.file.startswith(_PLUMBING), reversed(thread.stack)))
+    own = [frame for frame in inner if frame.function not in ("_bootstrap", "_bootstrap_inner", "run")]
+    return own[-1] if own else None
+
+
+def is_in(thread: ThreadWait, *files: str) -> bool:
+    return any(frame.file.startswith(files) for frame in thread.stack if not frame.is_user_code)
+
+
+def is_between_processes(thread: ThreadWait) -> bool:
+    return bool(thread.stack) and thread.stack[-1].file.startswith(("multiprocessing/", "selectors.py"))
+
+
+def kind_of(thread: ThreadWait) -> Kind:
+    kernel, functions = thread.kernel, {frame.function for frame in thread.stack}
+    source = thread.stack[-1].source if thread.stack else ""
+    is_debugged = any(
+        name in frame.file for frame in thread.stack if not frame.is_user_code for name in _DEBUGGERS
+    )
+    if is_debugged or kernel.stream == "input" or "input(" in source or "_input_request" in functions:
+        return "input"
+    if "init_process_group" in functions:
+        return "rendezvous"
+    if kernel.block == "file-lock" or is_in(thread, "torch/utils/file_baton.py", "filelock/"):
+        return "lock-file"
+    if kernel.block in ("running", "disk"):
+        return "running"
+    if "_get_data" in functions:
+        return "loader"
+    if is_in(thread, "torch/distributed/") or "_engine_run_backward" in functions:
+        return "collective"
+    if entry := entry_of(thread):
+        return _kind_in_library(thread, entry)
+    if kernel.block in ("read", "write"):
+        return kernel.block if kernel.stream == "pipe" else "outside"
+    if kernel.block == "futex" and _is_at_lock(thread):
+        return "get" if ".get(" in source else "lock"
+    by_block: dict[str, Kind] = {
+        "child": "process",
+        "sleep": "sleep",
+        "poll": "outside",
+        "stopped": "outside",
+    }
+    return by_block.get(kernel.block, "native")
+
+
+def _kind_in_library(thread: ThreadWait, entry: Frame) -> Kind:
+    kernel, functions = thread.kernel, {frame.function for frame in thread.stack}
+    if named := _ENTRIES.get((entry.file, entry.function)):
+        return named
+    if thread.stack[-1].function == "_feed":  # it waits for its turn to write to a queue's pipe
+        return "write"
+    if kernel.block == "child":
+        return "process"
+    if kernel.block in ("read", "write"):
+        is_local = kernel.stream == "pipe" or (kernel.peers and is_between_processes(thread))
+        return kernel.block if is_local else "outside"
+    if thread.stack[-1].file == "threading.py" and "join" in functions:
+        return "thread"
+    if entry.file == "multiprocessing/pool.py":
+        return "pool"
+    if kernel.block == "poll":  # `communicate`, or a wait for several connections or children
+        return (
+            "process"
+            if entry.file == "subprocess.py"
+            else "read"
+            if entry.file != "selectors.py"
+            else "outside"
+        )
+    if kernel.block == "sleep" and not thread.stack[-1].file.startswith(
+        ("threading.py", "multiprocessing/s")
+    ):
+        return "sleep"
+    return (
+        "get"
+        if entry.function == "_worker"
+        else "future"
+        if entry.file.startswith("concurrent/")
+        else "event"
+    )
+
+
+def _is_at_lock(thread: ThreadWait) -> bool:
+    """Python's locks are written in C, so the line that waits is the innermost frame."""
+    if thread.python:
+        return thread.python.reached_by is not None
+    source = thread.stack[-1].source if thread.stack else ""
+    return source.startswith("with ") or ".acquire(" in source

@@ -1,0 +1,93 @@
+"""One finding for a job that stands still, whether it waits for a worker, for ranks, or for itself."""
+
+from labkit.diagnosis import hangs, rank_hangs
+from labkit.diagnosis.ranks import judge
+from labkit.diagnosis.stalls import finding as stalls
+from labkit.diagnosis.stalls.graph import Actor, WaitGraph
+from labkit.model.report import Finding
+from labkit.model.trace import Activity, Hang, StuckProcess, Trace
+
+_ACTIVITIES: dict[str, Activity] = {
+    "running": "running",
+    "futex": "lock",
+    "file-lock": "lock",
+    "read": "reading",
+    "write": "reading",
+    "poll": "idle",
+    "child": "joining",
+    "sleep": "sleeping",
+    "disk": "disk",
+    "stopped": "stopped",
+}
+
+
+def finding_for(trace: Trace) -> Finding | None:
+    hang, standstill = _from_outside(trace) if trace.watched_from_outside else (trace.hang, trace.standstill)
+    waits = None if trace.ran_out else trace.waits
+    if hang and hangs.is_between_ranks(hang):
+        standstill = standstill or hang
+        gone = sorted(set(trace.ranks) - {process.rank for process in standstill.stuck} - {None})
+        return rank_hangs.explain(hang, standstill.stuck, gone, waits)
+    of_main = stalls.explain(waits, trace.watched_from_outside) if waits else None
+    stall = stalls.stall_of(waits) if waits and of_main else None
+    if hang is None or stall is None:
+        return hangs.detect(hang) if hang else of_main
+    # A child that is stuck by itself is that child's fault. One that cannot send is its reader's.
+    is_mains_fault = hang.stuck[0].pid == stall.chain[0].process.pid or stall.last.kind in ("put", "write")
+    return of_main if stall.is_certain and is_mains_fault else hangs.detect(hang)
+
+
+def hang_to_stop(trace: Trace) -> Hang | None:
+    """A worker that delivers nothing is stopped. Any other wait is stopped only if it cannot end."""
+    if trace.hang and not hangs.is_between_ranks(trace.hang):
+        return trace.hang
+    finding = finding_for(trace)
+    if finding is None or finding.doubt:
+        return None
+    stall = stalls.stall_of(trace.waits) if trace.waits and not trace.hang else None
+    if stall is None:
+        return trace.hang
+    blamed = next((actor for actor in reversed(stall.chain) if actor.runs_user_code), stall.chain[0])
+    is_childs_own = (
+        blamed is stall.last and blamed.kind in ("lock", "event", "get") and blamed.process.is_fork
+    )
+    is_child_at_exit = any(frame.function == "_exit_function" for frame in stall.chain[0].thread.stack)
+    return Hang(
+        stall.graph.waits.waited,
+        (_as_stuck(blamed if is_childs_own and not is_child_at_exit else stall.chain[0]),),
+    )
+
+
+def _from_outside(trace: Trace) -> tuple[Hang | None, Hang | None]:
+    """The hang and the ranks' standstill, which a recorder without probes cannot see by itself."""
+    if trace.waits is None:
+        return None, None
+    mains = [own[0] for own in WaitGraph(trace.waits).by_pid.values()]
+    still = [actor for actor in mains if not actor.thread.kernel.has_woken]
+    workers = [actor for actor in still if actor.process.worker is not None and _is_fetching(actor)]
+    if workers and any(actor.kind == "loader" for actor in mains):
+        return Hang(trace.waits.waited, tuple(map(_as_stuck, workers))), None
+    ranks = [actor for actor in mains if actor.process.rank is not None or actor.kind == "collective"]
+    if len(ranks) < 2 or not any(actor in still and actor.kind == "collective" for actor in ranks):
+        return None, None
+    standstill = Hang(
+        trace.waits.waited, tuple(_as_stuck(actor, number) for number, actor in enumerate(ranks))
+    )
+    return judge(standstill, None, is_whole_job=all(actor in still for actor in ranks)), standstill
+
+
+def _is_fetching(actor: Actor) -> bool:
+    return any(frame.function == "fetch" for frame in actor.thread.stack)
+
+
+def _as_stuck(actor: Actor, rank: int | None = None) -> StuckProcess:
+    process = actor.process
+    return StuckProcess(
+        process.pid,
+        process.worker,
+        _ACTIVITIES.get(actor.thread.kernel.block, "unknown"),
+        actor.thread.stack,
+        forked=process.is_fork,
+        lost_threads=process.lost_threads,
+        rank=rank if process.rank is None else process.rank,
+    )

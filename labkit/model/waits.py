@@ -1,0 +1,99 @@
+"""What every thread of a job was waiting for while it made no step, as frozen records."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from .frame import Frame
+
+# The system call in which a thread is blocked. "futex" is behind every lock, queue and event.
+Block = Literal[
+    "running", "futex", "read", "write", "poll", "child", "file-lock", "sleep", "disk", "stopped", "unknown"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class KernelWait:
+    """A thread, as the operating system sees it."""
+
+    OMIT_DEFAULTS: ClassVar[bool] = True
+
+    block: Block = "unknown"
+    has_timeout: bool | None = None  # None if this system does not tell
+    has_woken: bool = True  # in the second half of the standstill
+    stream: Literal["", "pipe", "socket", "input", "other"] = ""  # what it reads or writes
+    peers: tuple[int, ...] = ()  # the processes at the other end, or that it waits for, or that hold the lock
+    system_name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PythonWait:
+    """A thread, as a look inside its process sees it. Other threads are given by their system ids."""
+
+    OMIT_DEFAULTS: ClassVar[bool] = True
+
+    id: int
+    ident: int  # Python's own id, which stacks have
+    name: str
+    is_daemon: bool = False
+    awaited: str = ""  # the user's expression for what it waits on
+    has_timeout: bool | None = None
+    owners: tuple[int, ...] = ()  # the threads that hold its lock, or that it joins
+    reached_by: tuple[int, ...] | None = None  # the threads that can get at what it waits on, if known
+    is_reached_by_handler: bool = False  # of a signal
+    loop: Frame | None = None  # the `while` around the user's innermost line
+    lock_file: str = ""
+    lock_holders: tuple[int, ...] = ()  # the processes that have that file open
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadWait:
+    OMIT_DEFAULTS: ClassVar[bool] = True
+
+    id: int
+    kernel: KernelWait
+    stack: tuple[Frame, ...] = ()  # outermost first; empty for a native thread, or if it cannot be had
+    python: PythonWait | None = None
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """A thread, task or process of the job that ended with an error, or was killed."""
+
+    name: str
+    error: str = ""  # its type; empty if it was killed
+    place: Frame | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessWaits:
+    pid: int
+    parent: int
+    threads: tuple[ThreadWait, ...]  # the one that runs the job comes first
+    steps: int = 0
+    worker: int | None = None
+    rank: int | None = None
+    program: str = ""
+    is_fork: bool = False
+    lost_threads: tuple[str, ...] = ()  # its parent's, which the fork did not copy
+    has_alarm: bool = False  # a timer is set, whose signal may end any wait
+    has_all_stacks: bool = False
+    losses: tuple[Loss, ...] = ()  # of its own threads and tasks
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    waited: float  # seconds without a step
+    processes: tuple[ProcessWaits, ...]  # each after its parent
+    losses: tuple[Loss, ...] = ()  # of processes
+
+
+@dataclass(frozen=True, slots=True)
+class Waiter:
+    """One box in the diagram of who waits for whom."""
+
+    name: str
+    state: str
+    place: Frame | None = None
+    waits: bool = True  # for the next one; the last one then waits for an earlier one

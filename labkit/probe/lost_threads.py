@@ -1,0 +1,24 @@
+"""Remember the threads that died of an error, since another thread may then wait for them for ever."""
+
+import collections
+import sys
+import threading
+from typing import Any
+
+from ..model.waits import Loss
+from .patches import Function, Patch, wrapped
+from .tracebacks import describe_ending
+
+losses: collections.deque[Loss] = collections.deque(maxlen=8)
+
+
+def follow_threads() -> Patch:
+    """That function gives each new thread its error handler. `threading.excepthook` stays the job's."""
+    return Patch.around(threading, "_make_invoke_excepthook", lambda make: wrapped(make(), _note_then_report))
+
+
+def _note_then_report(report: Function, thread: Any) -> None:
+    error = sys.exc_info()[1]
+    report(thread)
+    if (ending := describe_ending(error)).error:
+        losses.append(Loss(f"thread `{vars(thread).get('_name')}`", ending.error, ending.place))

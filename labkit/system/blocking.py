@@ -1,0 +1,164 @@
+"""What each thread of a process is blocked on, and who is at the other end. Only Linux tells."""
+
+import collections
+import contextlib
+import functools
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from labkit.model.waits import Block, KernelWait
+from labkit.system.activity import activity_of
+
+Stream = Literal["", "pipe", "socket", "input", "other"]
+
+# The numbers of the system calls that do each thing, on x86-64 and on 64-bit ARM.
+_NUMBERS_BY_CALL = {
+    "read": ((0, 19, 45, 47), (63, 65, 207, 212)),
+    "write": ((1, 20, 44, 46), (64, 66, 206, 211)),
+    "poll": ((7,), ()),
+    "ppoll": ((271,), (73,)),
+    "select": ((23, 270), (72,)),
+    "wait4": ((61,), (260,)),
+    "waitid": ((247,), (95,)),
+    "flock": ((72, 73), (25, 32)),
+    "futex": ((202,), (98,)),
+}
+_NUMBERS = {
+    number: call
+    for call, (intel, arm) in _NUMBERS_BY_CALL.items()
+    for number in {"x86_64": intel, "aarch64": arm}.get(platform.machine(), ())
+}
+_CALLS: dict[str, Block] = {
+    "read": "read",
+    "write": "write",
+    "futex": "futex",
+    "flock": "file-lock",
+    **dict.fromkeys(("poll", "ppoll", "select"), "poll"),
+    **dict.fromkeys(("wait4", "waitid"), "child"),
+}
+_TIMEOUT_ARGUMENT = {"futex": 3, "ppoll": 2, "select": 4}
+_BY_ACTIVITY: dict[str, Block] = {
+    "running": "running",
+    "lock": "futex",
+    "idle": "poll",
+    "sleeping": "sleep",
+    "reading": "read",
+    "joining": "child",
+    "disk": "disk",
+    "stopped": "stopped",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    id: int
+    wait: KernelWait
+    stack_pointer: int = 0
+
+
+def wakeups_of(pid: int) -> dict[int, int]:
+    """For each thread, a count that rises whenever it has run."""
+    counts = {}
+    for thread in _names_in(f"/proc/{pid}/task"):
+        lines = _text(f"/proc/{pid}/task/{thread}/status").splitlines()
+        counts[int(thread)] = sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
+    return counts
+
+
+class OpenFiles:
+    """Who has what open, on the whole machine. It is read once, and only if it is needed."""
+
+    @functools.cached_property
+    def _holders(self) -> dict[str, list[tuple[int, str]]]:
+        holders = collections.defaultdict(list)
+        for pid in psutil.pids():
+            for number in _names_in(f"/proc/{pid}/fd"):
+                holders[_link(f"/proc/{pid}/fd/{number}")].append((pid, number))
+        return holders
+
+    def holders_of(self, path: str) -> tuple[int, ...]:
+        return tuple(sorted({pid for pid, _ in self._holders.get(os.path.realpath(path), ())}))
+
+    def other_end(self, pid: int, descriptor: int, block: Block) -> tuple[Stream, tuple[int, ...]]:
+        target = _link(f"/proc/{pid}/fd/{descriptor}")
+        if target.startswith("pipe:"):
+            mode = os.O_WRONLY if block == "read" else os.O_RDONLY
+            ends = self._holders.get(target, ())
+            return "pipe", tuple(sorted({other for other, number in ends if _mode(other, number) == mode}))
+        if target.startswith("socket:"):
+            # The two ends of a socket pair are made one after the other.
+            inode = int(target[8:-1])
+            ends = [
+                end for near in (inode - 1, inode + 1) for end in self._holders.get(f"socket:[{near}]", ())
+            ]
+            is_local = f" {inode}\n" in _text(f"/proc/{pid}/net/unix")
+            return "socket", tuple(sorted({other for other, _ in ends if is_local}))
+        return "input" if descriptor == 0 or target.startswith(("/dev/pts", "/dev/tty")) else "other", ()
+
+
+def tasks_of(pid: int, earlier_wakeups: dict[int, int], files: OpenFiles) -> list[Task]:
+    wakeups = wakeups_of(pid)
+    return [
+        _task(pid, thread, count != earlier_wakeups.get(thread), files) for thread, count in wakeups.items()
+    ] or [Task(pid, KernelWait(_BY_ACTIVITY.get(activity_of(pid), "unknown")))]
+
+
+def _task(pid: int, thread: int, has_woken: bool, files: OpenFiles) -> Task:
+    folder = f"/proc/{pid}/task/{thread}"
+    block, name = _BY_ACTIVITY.get(activity_of(thread), "unknown"), _text(f"{folder}/comm").strip()
+    words = _text(f"{folder}/syscall").split()  # reading it takes the right to ptrace
+    call = _NUMBERS.get(int(words[0]), "") if len(words) > 8 else ""
+    pointer = int(words[7], 16) if len(words) > 8 else 0
+    if not call or block in ("running", "disk", "stopped"):
+        children = _children(pid) if block == "child" else ()
+        return Task(thread, KernelWait(block, None, has_woken, "", children, name), pointer)
+    block, arguments = _CALLS[call], [int(word, 16) for word in words[1:7]]
+    has_timeout = arguments[_TIMEOUT_ARGUMENT[call]] != 0 if call in _TIMEOUT_ARGUMENT else False
+    if call == "poll":
+        has_timeout = arguments[2] & 0x80000000 == 0
+    stream: Stream = ""
+    peers: tuple[int, ...] = ()
+    if block in ("read", "write"):
+        stream, peers = files.other_end(pid, arguments[0], block)
+    elif block == "child":
+        children, wanted = _children(pid), arguments[call == "waitid"]
+        peers = (wanted,) if wanted in children else children
+    elif block == "file-lock":
+        peers = files.holders_of(_link(f"/proc/{pid}/fd/{arguments[0]}"))
+    return Task(thread, KernelWait(block, has_timeout, has_woken, stream, peers, name), pointer)
+
+
+def _children(pid: int) -> tuple[int, ...]:
+    with contextlib.suppress(psutil.Error):
+        return tuple(child.pid for child in psutil.Process(pid).children())
+    return ()
+
+
+def _mode(pid: int, number: str) -> int | None:
+    flags = [
+        line.split()[1] for line in _text(f"/proc/{pid}/fdinfo/{number}").splitlines() if "flags" in line
+    ]
+    return int(flags[0], 8) & os.O_ACCMODE if flags else None
+
+
+def _text(path: str) -> str:
+    with contextlib.suppress(OSError):
+        return Path(path).read_text(errors="replace")
+    return ""
+
+
+def _link(path: str) -> str:
+    with contextlib.suppress(OSError):
+        return os.readlink(path)
+    return ""
+
+
+def _names_in(folder: str) -> list[str]:
+    with contextlib.suppress(OSError):
+        return os.listdir(folder)
+    return []
