@@ -39,7 +39,7 @@ def explain(hang: Hang, ranks: Sequence[StuckProcess], gone: Sequence[int], wait
         ]
     return Finding(
         "stalled-rank",
-        f"The job {'may hang' if doubt else 'hangs'}: {title}",
+        f"The job {'may be stuck' if doubt else 'hangs'}: {title}",
         f"No rank made a step for {format_duration(hang.waited)}. {why}",
         fix,
         lesson=LESSON,

@@ -65,7 +65,8 @@ class WaitWatch:
     ) -> tuple[ProcessWaits, ...]:
         """The kernel's view comes first, since a look inside wakes threads."""
         files, wakeups = OpenFiles(), self._wakeups or {}
-        tasks = {pid: tasks_of(pid, wakeups.get(pid, {}), files) for pid in pids}
+        tasks = {pid: tasks_of(pid, files) for pid in pids}
+        still = {pid: _still_threads(pid, wakeups) for pid in pids}
         found = []
         for number, pid in enumerate(pids):
             process = ProcessWaits(
@@ -75,8 +76,22 @@ class WaitWatch:
                 process = _with_probe(process, tasks[pid], links[pid], files, may_copy)
             elif number < _MOST_PROCESSES and self._from_outside:
                 process = _with_py_spy(process, tasks[pid], python_threads(pid), pids)
-            found.append(process)
+            if any(thread.python for thread in process.threads):  # they may have moved since the first view
+                still[pid] &= _still_threads(pid, wakeups)
+            found.append(_with_still_threads(process, still[pid]))
         return tuple(found)
+
+
+def _still_threads(pid: int, earlier: Mapping[int, Mapping[int, int]]) -> set[int]:
+    return {thread for thread, _ in wakeups_of(pid).items() & earlier.get(pid, {}).items()}
+
+
+def _with_still_threads(process: ProcessWaits, still: set[int]) -> ProcessWaits:
+    threads = tuple(
+        dataclasses.replace(one, kernel=dataclasses.replace(one.kernel, has_woken=one.id not in still))
+        for one in process.threads
+    )
+    return dataclasses.replace(process, threads=threads)
 
 
 def _progress(link: Link) -> tuple[object, ...]:

@@ -5,6 +5,8 @@ import contextlib
 import functools
 import os
 import platform
+import select
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -41,6 +43,7 @@ _CALLS: dict[str, Block] = {
     **dict.fromkeys(("poll", "ppoll", "select"), "poll"),
     **dict.fromkeys(("wait4", "waitid"), "child"),
 }
+_POLL_ENTRY = struct.Struct("ihh")
 _TIMEOUT_ARGUMENT = {"futex": 3, "ppoll": 2, "select": 4}
 _BY_ACTIVITY: dict[str, Block] = {
     "running": "running",
@@ -101,14 +104,12 @@ class OpenFiles:
         return "input" if descriptor == 0 or target.startswith(("/dev/pts", "/dev/tty")) else "other", ()
 
 
-def tasks_of(pid: int, earlier_wakeups: dict[int, int], files: OpenFiles) -> list[Task]:
-    wakeups = wakeups_of(pid)
-    return [
-        _task(pid, thread, count != earlier_wakeups.get(thread), files) for thread, count in wakeups.items()
-    ] or [Task(pid, KernelWait(_BY_ACTIVITY.get(activity_of(pid), "unknown")))]
+def tasks_of(pid: int, files: OpenFiles) -> list[Task]:
+    tasks = [_task(pid, int(thread), files) for thread in _names_in(f"/proc/{pid}/task")]
+    return tasks or [Task(pid, KernelWait(_BY_ACTIVITY.get(activity_of(pid), "unknown")))]
 
 
-def _task(pid: int, thread: int, has_woken: bool, files: OpenFiles) -> Task:
+def _task(pid: int, thread: int, files: OpenFiles) -> Task:
     folder = f"/proc/{pid}/task/{thread}"
     block, name = _BY_ACTIVITY.get(activity_of(thread), "unknown"), _text(f"{folder}/comm").strip()
     words = _text(f"{folder}/syscall").split()  # reading it takes the right to ptrace
@@ -116,7 +117,7 @@ def _task(pid: int, thread: int, has_woken: bool, files: OpenFiles) -> Task:
     pointer = int(words[7], 16) if len(words) > 8 else 0
     if not call or block in ("running", "disk", "stopped"):
         children = _children(pid) if block == "child" else ()
-        return Task(thread, KernelWait(block, None, has_woken, "", children, name), pointer)
+        return Task(thread, KernelWait(block, peers=children, system_name=name), pointer)
     block, arguments = _CALLS[call], [int(word, 16) for word in words[1:7]]
     has_timeout = arguments[_TIMEOUT_ARGUMENT[call]] != 0 if call in _TIMEOUT_ARGUMENT else False
     if call == "poll":
@@ -125,12 +126,23 @@ def _task(pid: int, thread: int, has_woken: bool, files: OpenFiles) -> Task:
     peers: tuple[int, ...] = ()
     if block in ("read", "write"):
         stream, peers = files.other_end(pid, arguments[0], block)
+    elif call in ("poll", "ppoll"):
+        ends = [files.other_end(pid, *entry)[1] for entry in _polled(pid, *arguments[:2])]
+        peers = tuple(sorted({peer for end in ends for peer in end})) if all(ends) else ()
     elif block == "child":
         children, wanted = _children(pid), arguments[call == "waitid"]
         peers = (wanted,) if wanted in children else children
     elif block == "file-lock":
         peers = files.holders_of(_link(f"/proc/{pid}/fd/{arguments[0]}"))
-    return Task(thread, KernelWait(block, has_timeout, has_woken, stream, peers, name), pointer)
+    return Task(thread, KernelWait(block, has_timeout, stream=stream, peers=peers, system_name=name), pointer)
+
+
+def _polled(pid: int, address: int, count: int) -> list[tuple[int, Block]]:
+    """The descriptors in the array that was given to `poll`, and what is to be done with each."""
+    with contextlib.suppress(OSError, struct.error), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        entries = _POLL_ENTRY.iter_unpack(os.pread(memory.fileno(), count * _POLL_ENTRY.size, address))
+        return [(number, "write" if events & select.POLLOUT else "read") for number, events, _ in entries]
+    return []
 
 
 def _children(pid: int) -> tuple[int, ...]:

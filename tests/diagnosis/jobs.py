@@ -6,6 +6,7 @@ import os
 import queue
 import resource
 import sys
+import tempfile
 import threading
 import time
 
@@ -182,6 +183,25 @@ def stalled_worker():
         return os.read(os.pipe()[0], 1)  # here
 
     list(read(Items(4, fetch)))
+
+
+def stalled_main():
+    ready = queue.Queue()
+    threading.Thread(target=lambda: ready.put({}["label"])).start()
+    ready.get()  # here
+
+
+def stalled_rank():
+    def train(rank):
+        torch.distributed.init_process_group("gloo", f"file://{folder}/ranks", rank=rank, world_size=2)
+        model = nn.parallel.DistributedDataParallel(nn.Linear(4, 1))
+        for inputs in DataLoader(torch.ones(3 + rank, 4)):
+            model(inputs).sum().backward()  # here
+        torch.distributed.barrier()
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", ".")) as folder:
+        torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
 
 
 HOLDERS = {

@@ -59,7 +59,9 @@ def test_rank_that_leaves_early_does_not_hide_the_wait(monkeypatch):
     monkeypatch.setattr(standstill, "time", SimpleNamespace(monotonic=iter(range(100)).__next__))
     monkeypatch.setattr(standstill, "look_at", lambda link: rank(link.rank))
     links = {
-        n: SimpleNamespace(pid=n, rank=n, is_rank=True, world_size=2, counts=(), collectives=5)
+        n: SimpleNamespace(
+            pid=n, rank=n, is_rank=True, world_size=2, counts=(0,) * 4, collectives=5, subgroups=()
+        )
         for n in range(2)
     }
     watch = standstill.StandstillWatch(hang_after=10, judge=judge)

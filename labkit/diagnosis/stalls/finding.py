@@ -36,7 +36,7 @@ def explain(waits: Waits, from_outside: bool = False) -> Finding | None:
     lasted = "" if from_outside else f"No step was made for {format_duration(waits.waited)}."
     return Finding(
         "stalled-rank" if stall.last.kind == "rendezvous" else "stalled-main",
-        f"The job {'hangs' if stall.is_certain else 'may hang'}: {reason.title}",
+        f"The job {'hangs' if stall.is_certain else 'may be stuck'}: {reason.title}",
         f"{lasted} {reason.why}".strip(),
         reason.fix,
         lesson=LESSON,

@@ -52,7 +52,7 @@ class Actor:
         kernel = self.thread.kernel
         if self.thread.stack:
             return is_in(self.thread, *_HOUSEKEEPING) and not self.runs_user_code
-        is_idle_pool = kernel.block == "futex" and not kernel.has_woken
+        is_idle_pool = kernel.block == "futex" and not (kernel.has_woken or kernel.has_timeout)
         return not self.is_main and (is_idle_pool or kernel.system_name.startswith(_NATIVE_HOUSEKEEPING))
 
 
@@ -91,14 +91,12 @@ class WaitGraph:
     def _may_end_by_itself(self, actor: Actor) -> bool:
         thread = actor.thread
         is_outside = not set(self._peers(actor)) <= self.by_pid.keys()
-        is_pipe = actor.thread.kernel.block in ("read", "write")
-        has_nobody = (is_pipe or actor.kind == "lock-file") and not self._peers(
-            actor
-        )  # or it could not be seen
+        needs_peer = thread.kernel.block in ("read", "write", "poll") or actor.kind == "lock-file"
+        has_unseen_peer = needs_peer and not self._peers(actor)
         is_by_signal = actor.process.has_alarm or bool(thread.python and thread.python.is_reached_by_handler)
         is_unseen = bool(thread.stack) and not actor.process.has_all_stacks
         is_moving = actor.kind in _END_BY_THEMSELVES or actor.is_timed or thread.kernel.has_woken
-        return is_moving or is_outside or has_nobody or is_by_signal or is_unseen
+        return is_moving or is_outside or has_unseen_peer or is_by_signal or is_unseen
 
     def _peers(self, actor: Actor) -> tuple[int, ...]:
         python = actor.thread.python
@@ -126,10 +124,13 @@ class WaitGraph:
             found = self.actors
         else:
             reached_by = python.reached_by if python else None
-            # A native thread may call back into Python, and what it can reach is not known.
+            # What a native thread can reach is not known, and what a running one can reach changes.
             found = [
                 one
                 for one in own
-                if reached_by is None or one.thread.id in reached_by or not one.thread.stack
+                if reached_by is None
+                or one.thread.id in reached_by
+                or not one.thread.stack
+                or one.kind == "running"
             ]
         return [other for other in found if other is not actor and not other.is_housekeeping]

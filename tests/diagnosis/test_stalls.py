@@ -1,0 +1,90 @@
+"""A job that stands still is explained and stopped. One that is slow runs to its end."""
+
+import os
+import shutil
+import socket
+import sys
+
+import pytest
+from diagnosis import stall_jobs
+from support import OTHER_PYTHONS, wait_until
+
+import labkit
+
+pytestmark = pytest.mark.slow
+
+REASONS = {
+    "dead_producer": "died of `KeyError`",
+    "killed_pool_worker": "a worker of the pool was killed",
+    "join_before_drain": "has not read all its items",
+    "full_pipe": "has filled a pipe that nobody reads",
+    "opposite_locks": "each wait for a lock that the other holds",
+    "own_lock_file": "it waits for itself",
+    "thread_at_exit": "the process cannot exit",
+    "unfinished_task": "task_done()",
+}
+SLOW = [name for name in vars(stall_jobs) if name.startswith("slow_")]
+SLOW += ["producer_beside_a_dead_thread", "wait_with_timeout", "wait_for_alarm"]
+
+
+def start(shell, job, python=sys.executable, **options):
+    shutil.copy(stall_jobs.__file__, shell.folder / "job.py")
+    flags = "--save", "run.json", "--hang-after", 1, "--stop-on-hang"
+    return shell.start("run", *flags, python, "job.py", job, **options)
+
+
+def saved(shell):
+    path = shell.folder / "run.json"
+    return labkit.load(path) if path.exists() else None
+
+
+def wait_for_a_later_look(shell):
+    wait_until(lambda: (run := saved(shell)) and run.trace.waits and run.trace.waits.waited > 3)
+
+
+@pytest.mark.parametrize("job", REASONS)
+@pytest.mark.parametrize("python", [sys.executable, *OTHER_PYTHONS])
+def test_wait_that_cannot_end_is_explained_and_stopped(shell, python, job):
+    start(shell, job, python).communicate(timeout=120)
+    run = saved(shell)
+    (finding,) = run.report.findings
+    assert (run.outcome, finding.cause, finding.doubt) == ("hung", "stalled-main", None)
+    assert REASONS[job] in f"{finding.title} {finding.evidence} {finding.fix}"
+    assert finding.source.endswith("# here")
+    if job == "dead_producer":
+        assert finding.waiters[-1].place.source.endswith("# dies")
+
+
+@pytest.mark.parametrize("job", SLOW)
+def test_slow_job_runs_to_its_end(shell, job):
+    start(shell, job).communicate(timeout=120)
+    run = saved(shell)
+    assert (run.outcome, run.report.findings) == ("finished", ())
+
+
+def test_endless_loop_is_reported_with_doubt_and_not_stopped(shell):
+    job = start(shell, "endless_search")
+    wait_for_a_later_look(shell)
+    (finding,) = saved(shell).report.findings
+    assert finding.cause == "stalled-main" and finding.doubt and finding.source.endswith("# here")
+    assert job.poll() is None
+
+
+@pytest.mark.parametrize("name", ["wait_for_input", "wait_at_breakpoint"])
+def test_waiting_for_the_user_is_no_hang(shell, name):
+    job = start(shell, name)
+    wait_for_a_later_look(shell)
+    assert saved(shell).report.findings == ()
+    job.communicate("continue\n", timeout=120)
+    assert job.returncode == 0
+
+
+def test_silent_server_may_still_answer(shell):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        job = start(
+            shell, "wait_for_a_server", env=os.environ | {"SERVER_PORT": str(server.getsockname()[1])}
+        )
+        with server.accept()[0]:
+            wait_for_a_later_look(shell)
+    job.communicate(timeout=120)
+    assert (job.returncode, saved(shell).report.findings) == (0, ())
