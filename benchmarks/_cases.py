@@ -60,16 +60,8 @@ def run_case(script: Path, patch: str = "", is_seeded: bool = False) -> Result:
         if is_seeded:
             (site / "sitecustomize.py").write_text(_SEEDING)
         paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
-        options = [
-            "--no-keep",
-            "--json",
-            "../report",
-            "--save",
-            "../run",
-            "--hang-after",
-            "10",
-            "--stop-on-hang",
-        ]
+        options = ["--no-keep", "--json", "../report", "--save", "../run", "--stop-on-hang"]
+        options += ["--hang-after", str(label.get("hang_after", 10))]
         options += ["--max-memory", label["max_memory"]] if "max_memory" in label else []
         environment = {**os.environ, "PYTHONPATH": paths, "PYTHONHASHSEED": "0"}
         with (

@@ -66,7 +66,7 @@ def _stack(frames: list[dict[str, Any]]) -> tuple[Frame, ...]:
     """A forked child's stack goes on into its parent's, which is not where the child is."""
     stack = []
     for frame in frames:
-        file, function = frame["filename"], frame["name"]
+        file, function = frame["filename"], frame["name"].rpartition(".")[2]  # `Queue.get` is `get`
         if function == "_bootstrap" and "multiprocessing" in file:
             break
         installed = _INSTALLED.match(file)

@@ -162,6 +162,7 @@ assert (run.outcome, run.trace.steps) == ("finished", 300)
 # | [05 · A corpus larger than RAM](05_corpus_larger_than_ram.ipynb) | A few hundred megabytes on disk become gigabytes in memory. |
 # | [06 · Leftover processes](06_leftover_processes.ipynb) | The job is dead, and its memory is still taken. |
 # | [07 · Diagnose your own](07_diagnose_your_own.ipynb) | Your own loop grows or hangs, and you do not know why. |
-# | [08 · Mysteries](08_mysteries.ipynb) | Eight loops with no label. Read the plot, and name the cause. |
+# | [08 · Mysteries](08_mysteries.ipynb) | Ten loops with no label. Read the plot, and name the cause. |
 # | [09 · One step](09_one_step.ipynb) | Nothing leaks, and the step still does not fit. |
 # | [10 · Sudden peaks](10_sudden_peaks.ipynb) | It ran for an hour, and died in one step. |
+# | [11 · Who waits for whom](11_who_waits_for_whom.ipynb) | The job stands still, and no DataLoader is to blame. |

@@ -229,6 +229,8 @@ assert [(finding.holder, finding.line) for finding in night.report.findings] == 
 # | `native-memory` | It grows, and no Python object holds it: a cache for each input shape, fragmentation, or a C extension. | Pad to a few shapes; then `memray run --native`. |
 # | `fork-deadlock` | A worker waits for a lock or a thread that the fork did not copy. | `forkserver`; [lesson 02](02_opencv_deadlock.ipynb) |
 # | `stalled-worker` | A worker waits or loops for another reason, such as a read without a timeout. | Give that line a limit. |
+# | `stalled-main` | The job waits for a thread, a child or a lock, and that wait cannot end. | Pass errors on, and give the wait a timeout; [lesson 11](11_who_waits_for_whom.ipynb) |
+# | `stalled-rank` | Ranks wait in a collective that another rank does not call. | The same batches and calls on every rank; [lesson 11](11_who_waits_for_whom.ipynb) |
 #
 # ## If nothing is found
 #

@@ -1,9 +1,14 @@
+import json
+import os
+import shutil
 import sys
 
 import pytest
+from diagnosis import stall_jobs
 from support import wait_until
 
 import labkit
+from labkit.system import native
 
 pytestmark = pytest.mark.slow
 
@@ -33,3 +38,18 @@ def test_shows_workers_threads_a_forecast_and_its_blind_spots(shell):
     assert (watcher.returncode, job.poll()) == (0, None)
     (shell.folder / "stop").touch()
     assert job.wait(60) == 0
+
+
+@pytest.mark.parametrize(("name", "words"), [("opposite_locks", "each wait"), ("dead_producer", "the queue")])
+def test_explains_a_job_that_is_already_stuck(shell, name, words):
+    shutil.copy(stall_jobs.__file__, shell.folder / "job.py")
+    job = shell.start("job.py", name, program=[sys.executable])
+    if os.geteuid() != 0 or not native.find_py_spy():
+        pytest.skip("needs py-spy, and the right to attach it")
+    watcher = shell.start("watch", job.pid, "--json", "report.json")
+    path = shell.folder / "report.json"
+    (finding,) = wait_until(lambda: path.exists() and json.loads(path.read_text())["findings"])
+    watcher.terminate()
+    shown = watcher.communicate(timeout=60)[0]
+    assert finding["cause"] == "stalled-main" and finding["source"].endswith("# here")
+    assert words in finding["title"] and "unknown" not in shown and job.poll() is None

@@ -1,12 +1,16 @@
 """Who holds a distributed job up, on made-up records."""
 
+from dataclasses import replace
 from types import SimpleNamespace
+
+import pytest
 
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.nodes import diagnose_nodes
 from labkit.diagnosis.ranks import judge
+from labkit.diagnosis.standstills import hang_to_stop
 from labkit.model.frame import Frame
-from labkit.model.trace import Hang, Memory, ProcessSample, Sample, StuckProcess, Trace
+from labkit.model.trace import GroupCount, Hang, Memory, ProcessSample, Sample, StuckProcess, Trace
 from labkit.model.units import name_ranks
 from labkit.recording import standstill
 
@@ -68,6 +72,52 @@ def test_rank_that_leaves_early_does_not_hide_the_wait(monkeypatch):
     for second in range(15):
         watch.check(links if second < 3 else {0: links[0]})
     assert watch.explain(None).waiting == (0,)
+
+
+def at_item(number, line=30, **fields):
+    """Under NCCL a rank waits where it needs a result, and spins there."""
+    stack = (Frame("train.py", line, "train", "total += loss.item()", True),)
+    return replace(rank(number, stack), activity="running", **fields)
+
+
+def explained(*ranks):
+    standstill = Hang(60, ranks)
+    trace = node(0, standstill=standstill, hang=judge(standstill, None, is_whole_job=True))
+    (finding,) = diagnose(trace).findings
+    assert finding.cause == "stalled-rank"
+    return finding, hang_to_stop(trace)
+
+
+def test_ranks_with_equal_counts_at_item_are_shown_but_not_stopped():
+    finding, to_stop = explained(at_item(0), at_item(1), at_item(2, line=41))
+    places = [(waiter.name, waiter.place.line) for waiter in finding.waiters]
+    assert places == [("ranks 0, 1", 30), ("rank 2", 41)]
+    assert finding.doubt and to_stop is None
+
+
+def test_rank_that_is_behind_in_a_subgroup_is_blamed():
+    ahead, behind = ((GroupCount("pair", count),) for count in (8, 7))
+    finding, _ = explained(at_item(0, subgroups=ahead), at_item(1, 41, subgroups=behind), at_item(2))
+    assert (finding.ranks, finding.line) == ((1,), 41)
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (rank(1, BACKWARD), "different numbers of batches"),
+        (rank(1, (replace(BARRIER[0], function="all_reduce"),)), "not in the same collective"),
+    ],
+)
+def test_ranks_that_all_wait_are_told_apart(other, words):
+    finding, to_stop = explained(rank(0), other)
+    assert words in finding.title and to_stop
+
+
+def test_system_that_hides_waits_gives_the_stack_and_a_doubt():
+    stack = (Frame("train.py", 9, "__getitem__", "cv2.resize(image, size)", True),)
+    hang = Hang(60, (StuckProcess(7, 0, "unknown", stack, forked=True),))
+    (finding,) = diagnose(node(0, hang=hang)).findings
+    assert finding.line == 9 and "fork-deadlock" in finding.doubt
 
 
 def test_ranks_are_named_in_runs():

@@ -41,7 +41,7 @@ def explain(waits: Waits, from_outside: bool = False) -> Finding | None:
         reason.fix,
         lesson=LESSON,
         doubt=None if stall.is_certain else MAY_BE_SLOW,
-        waiters=tuple(waiters),
+        waiters=tuple(waiters) if len(waiters) > 1 else (),
         **located(reason.place or own),
     )
 

@@ -124,10 +124,9 @@ def _lost_producer(stall: Stall) -> Reason | None:
     if not stall.is_certain and any(one.kind == "running" for one in stall.graph.wakers[waiter]):
         return None
     loss = losses[-1]
-    where = f" That was at {loss.place.file}:{loss.place.line}." if loss.place else ""
     return Reason(
         f"{stall.name(waiter)} {state_of(waiter)}, but {loss.name} {fate_of(loss)}.",
-        f"An error in a thread or a child process does not reach the one that waits for it.{where}",
+        "An error in a thread or a child process does not reach the one that waits for it.",
         "Correct that error. Then make the next one show: catch it in the producer, "
         "send it through the queue, and raise it where the items are read.",
         loss,
@@ -200,10 +199,8 @@ def _nobody_left(stall: Stall) -> Reason | None:
     }
     is_alone = not any(one.runs_user_code for one in stall.graph.wakers[last])
     return Reason(
-        f"{stall.name(last)} {state_of(last)}, and that cannot come.",
-        "No thread or process is left that could end this wait."
-        if is_alone
-        else "All that could end it wait too.",
+        f"{stall.name(last)} {state_of(last)}, and this wait cannot end.",
+        "No thread or process is left that could end it." if is_alone else "All that could end it wait too.",
         fixes.get(last.kind, "Find who should end this wait, and why it does not. Give the wait a timeout."),
     )
 
