@@ -48,7 +48,7 @@ class StackReader:
                 continue
             file, line, function = _unescape(match[1]), int(match[2]), _unescape(match[3])
             # A forked child's stack goes on into its parent's, which is not where the child is.
-            if function == "_bootstrap" and "multiprocessing" in file:
+            if function == "_bootstrap" and "multiprocess" in file:
                 break
             if not self._folders.is_plumbing(file):
                 frames.append(self._describe(file, line, function))

@@ -67,7 +67,7 @@ def _stack(frames: list[dict[str, Any]]) -> tuple[Frame, ...]:
     stack = []
     for frame in frames:
         file, function = frame["filename"], frame["name"].rpartition(".")[2]  # `Queue.get` is `get`
-        if function == "_bootstrap" and "multiprocessing" in file:
+        if function == "_bootstrap" and "multiprocess" in file:
             break
         installed = _INSTALLED.match(file)
         source = linecache.getline(file, frame["line"]).strip()

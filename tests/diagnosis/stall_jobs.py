@@ -1,5 +1,6 @@
 """Jobs that stand still, and slow jobs that only look so. As a script, it needs no torch."""
 
+import asyncio
 import concurrent.futures
 import fcntl
 import multiprocessing
@@ -84,6 +85,19 @@ def unfinished_task():
     tasks.put(1)
     tasks.get()
     tasks.join()  # here
+
+
+def dead_coroutine():
+    async def produce(ready):
+        await ready.put({}["label"])  # dies
+
+    async def consume():
+        ready = asyncio.Queue()
+        producer = asyncio.create_task(produce(ready))
+        await ready.get()
+        await producer
+
+    asyncio.run(consume())  # here
 
 
 def endless_search():

@@ -62,12 +62,15 @@ def test_slow_job_runs_to_its_end(shell, job):
     assert (run.outcome, run.report.findings) == ("finished", ())
 
 
-def test_endless_loop_is_reported_with_doubt_and_not_stopped(shell):
-    job = start(shell, "endless_search")
+@pytest.mark.parametrize(
+    ("name", "words"), [("endless_search", "is running"), ("dead_coroutine", "`KeyError`")]
+)
+def test_unproved_hang_is_reported_with_doubt_and_not_stopped(shell, name, words):
+    job = start(shell, name)
     wait_for_a_later_look(shell)
     (finding,) = saved(shell).report.findings
     assert finding.cause == "stalled-main" and finding.doubt and finding.source.endswith("# here")
-    assert job.poll() is None
+    assert words in finding.title and job.poll() is None
 
 
 @pytest.mark.parametrize("name", ["wait_for_input", "wait_at_breakpoint"])

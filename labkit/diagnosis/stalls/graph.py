@@ -17,7 +17,8 @@ _HOUSEKEEPING = (
     "tensorboard/",
 )
 _NATIVE_HOUSEKEEPING = ("cuda", "pt_", "gloo", "jemalloc", "ZMQbg", "labkit")
-_END_BY_THEMSELVES = ("running", "sleep", "input", "outside", "native", "collective", "rendezvous", "loader")
+_NEED_NOBODY = ("running", "sleep", "input", "outside", "event-loop", "native")
+_END_BY_THEMSELVES = (*_NEED_NOBODY, "collective", "rendezvous", "loader")  # other modules judge these
 
 
 @dataclass(frozen=True, eq=False)

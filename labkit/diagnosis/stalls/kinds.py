@@ -7,8 +7,9 @@ from labkit.model.frame import Frame
 from labkit.model.waits import ThreadWait
 
 Kind = Literal[
-    "running", "sleep", "input", "outside", "native", "collective", "rendezvous", "loader", "lock-file",
-    "lock", "get", "put", "tasks", "event", "future", "pool", "thread", "exit", "process", "read", "write",
+    "running", "sleep", "input", "outside", "event-loop", "native", "collective", "rendezvous", "loader",
+    "lock-file", "lock", "get", "put", "tasks", "event", "future", "pool", "thread", "exit",
+    "process", "read", "write",
 ]  # fmt: skip
 
 _PLUMBING = ("threading.py", "queue.py", "subprocess.py", "selectors.py", "multiprocessing/", "concurrent/")
@@ -24,19 +25,26 @@ _ENTRIES: dict[tuple[str, str], Kind] = {
 }
 
 
+def _file(frame: Frame) -> str:
+    """`multiprocess`, which Hugging Face's `datasets` uses, is a copy of `multiprocessing`."""
+    return frame.file.rpartition("site-packages/")[2].replace("multiprocess/", "multiprocessing/")
+
+
 def entry_of(thread: ThreadWait) -> Frame | None:
     """The outermost frame of the standard library's threads, queues and processes that it waits in."""
-    inner = list(itertools.takewhile(lambda frame: frame.file.startswith(_PLUMBING), reversed(thread.stack)))
+    inner = list(
+        itertools.takewhile(lambda frame: _file(frame).startswith(_PLUMBING), reversed(thread.stack))
+    )
     own = [frame for frame in inner if frame.function not in ("_bootstrap", "_bootstrap_inner", "run")]
     return own[-1] if own else None
 
 
 def is_in(thread: ThreadWait, *files: str) -> bool:
-    return any(frame.file.startswith(files) for frame in thread.stack if not frame.is_user_code)
+    return any(_file(frame).startswith(files) for frame in thread.stack if not frame.is_user_code)
 
 
 def is_between_processes(thread: ThreadWait) -> bool:
-    return bool(thread.stack) and thread.stack[-1].file.startswith(("multiprocessing/", "selectors.py"))
+    return bool(thread.stack) and _file(thread.stack[-1]).startswith(("multiprocessing/", "selectors.py"))
 
 
 def kind_of(thread: ThreadWait) -> Kind:
@@ -57,6 +65,8 @@ def kind_of(thread: ThreadWait) -> Kind:
         return "loader"
     if is_in(thread, "torch/distributed/") or "_engine_run_backward" in functions:
         return "collective"
+    if [frame.function for frame in thread.stack[-2:]] == ["_run_once", "select"]:
+        return "event-loop"
     if entry := entry_of(thread):
         return _kind_in_library(thread, entry)
     if kernel.block in ("read", "write"):
@@ -74,7 +84,7 @@ def kind_of(thread: ThreadWait) -> Kind:
 
 def _kind_in_library(thread: ThreadWait, entry: Frame) -> Kind:
     kernel, functions = thread.kernel, {frame.function for frame in thread.stack}
-    if named := _ENTRIES.get((entry.file, entry.function)):
+    if named := _ENTRIES.get((_file(entry), entry.function)):
         return named
     if thread.stack[-1].function == "_feed":  # it waits for its turn to write to a queue's pipe
         return "write"
@@ -85,27 +95,18 @@ def _kind_in_library(thread: ThreadWait, entry: Frame) -> Kind:
         return kernel.block if is_local else "outside"
     if thread.stack[-1].file == "threading.py" and "join" in functions:
         return "thread"
-    if entry.file == "multiprocessing/pool.py":
+    if _file(entry) == "multiprocessing/pool.py":
         return "pool"
     if kernel.block == "poll":  # `communicate`, or a wait for several connections or children
-        return (
-            "process"
-            if entry.file == "subprocess.py"
-            else "read"
-            if entry.file != "selectors.py"
-            else "outside"
-        )
-    if kernel.block == "sleep" and not thread.stack[-1].file.startswith(
+        by_file: dict[str, Kind] = {"subprocess.py": "process", "selectors.py": "outside"}
+        return by_file.get(entry.file, "read")
+    if kernel.block == "sleep" and not _file(thread.stack[-1]).startswith(
         ("threading.py", "multiprocessing/s")
     ):
         return "sleep"
-    return (
-        "get"
-        if entry.function == "_worker"
-        else "future"
-        if entry.file.startswith("concurrent/")
-        else "event"
-    )
+    if entry.function == "_worker":  # an executor's idle thread
+        return "get"
+    return "future" if entry.file.startswith("concurrent/") else "event"
 
 
 def _is_at_lock(thread: ThreadWait) -> bool:

@@ -10,7 +10,7 @@ from labkit.diagnosis.stalls.words import fate_of, name_of, state_of
 from labkit.model.frame import Frame
 from labkit.model.waits import Loss
 
-_FOR_A_PRODUCER = ("get", "put", "tasks", "event", "future", "read", "sleep")
+_FOR_A_PRODUCER = ("get", "put", "tasks", "event", "future", "read", "sleep", "event-loop")
 _KNOWN_TO_BE_SLOW = (
     "torch/_dynamo/",
     "torch/_inductor/",
@@ -126,7 +126,7 @@ def _lost_producer(stall: Stall) -> Reason | None:
     loss = losses[-1]
     return Reason(
         f"{stall.name(waiter)} {state_of(waiter)}, but {loss.name} {fate_of(loss)}.",
-        "An error in a thread or a child process does not reach the one that waits for it.",
+        "An error in a thread, a task or a child process does not reach the one that waits for it.",
         "Correct that error. Then make the next one show: catch it in the producer, "
         "send it through the queue, and raise it where the items are read.",
         loss,
@@ -195,12 +195,15 @@ def _nobody_left(stall: Stall) -> Reason | None:
         "tasks": "Call `task_done()` once for each `get()`, in a `finally` block.",
         "get": "Let the producer send a last item that means the end, such as `None`, in a `finally` block.",
         "put": "Keep reading from the queue for as long as anything writes to it.",
+        "future": "Do not let a task wait for another task of the same pool: no worker may be free to run it.",
         "lock": "Take the lock with `with`, so that an error cannot leave it locked.",
     }
     is_alone = not any(one.runs_user_code for one in stall.graph.wakers[last])
     return Reason(
         f"{stall.name(last)} {state_of(last)}, and this wait cannot end.",
-        "No thread or process is left that could end it." if is_alone else "All that could end it wait too.",
+        "No thread or process is left that could end it."
+        if is_alone
+        else "Every thread that could end it is waiting too.",
         fixes.get(last.kind, "Find who should end this wait, and why it does not. Give the wait a timeout."),
     )
 
@@ -223,7 +226,7 @@ def _loop(stall: Stall) -> Reason | None:
 
 def _silence(stall: Stall) -> Reason | None:
     last = stall.last
-    is_unanswered = last.kind in ("outside", "native", "read") or not last.is_timed
+    is_unanswered = last.kind in ("outside", "event-loop", "native", "read") or not last.is_timed
     is_working = any(actor.kind == "running" for actor in stall.graph.actors)
     if last.kind == "sleep" or not is_unanswered or last.thread.kernel.has_woken or is_working:
         return None

@@ -9,6 +9,7 @@ _STATES: dict[Kind, str] = {
     "sleep": "sleeps",
     "input": "waits for the user",
     "outside": "waits for a socket or a device",
+    "event-loop": "waits in `asyncio`'s event loop",
     "native": "waits inside native code",
     "collective": "waits for other ranks",
     "rendezvous": "waits for the other ranks to join",

@@ -24,7 +24,7 @@ from .step.calls import Call
 
 _LOCKS = (_thread.LockType, _thread.RLock)
 _BLOCKING_METHODS = ("acquire", "get")  # those of C types, which have no frame of their own
-_PLUMBING = re.compile(r"/(threading|queue|subprocess|selectors)\.py$|/(multiprocessing|concurrent)/")
+_PLUMBING = re.compile(r"/(threading|queue|subprocess|selectors)\.py$|/(multiprocess(ing)?|concurrent)/")
 
 
 def find_waits(job_thread: int) -> tuple[tuple[PythonWait, ...], tuple[Loss, ...]]:
@@ -158,7 +158,7 @@ class _Thread:
 
 
 def _starts_child(call: Call) -> bool:
-    return call.function == "_bootstrap" and "multiprocessing" in call.file
+    return call.function == "_bootstrap" and "multiprocess" in call.file
 
 
 def _holds(thread: _Thread, lock: Any) -> bool:
@@ -168,6 +168,10 @@ def _holds(thread: _Thread, lock: Any) -> bool:
 def _failed_tasks(things: list[Any], kinds: Kinds) -> Iterator[Loss]:
     for thing in things:
         if kinds.of(thing).home.startswith("concurrent.") and "Future" in class_names(type(thing)):
-            ending = describe_ending(attributes_of(thing, kinds.of(thing)).get("_exception"))
-            if ending.error:
-                yield Loss("a task of an executor", ending.error, ending.place)
+            name, error = "a task of an executor", attributes_of(thing, kinds.of(thing)).get("_exception")
+        elif kinds.of(thing).home == "_asyncio" and kinds.of(thing).name == "Task":
+            name, error = "an `asyncio` task", thing._exception  # a C type, so no code of the job's runs
+        else:
+            continue
+        if (ending := describe_ending(error)).error:
+            yield Loss(name, ending.error, ending.place)

@@ -90,7 +90,7 @@ def _own_part(stack: list[FrameType]) -> list[FrameType]:
     starts = [
         index
         for index, frame in enumerate(stack)
-        if frame.f_code.co_name == "_bootstrap" and "multiprocessing" in frame.f_code.co_filename
+        if frame.f_code.co_name == "_bootstrap" and "multiprocess" in frame.f_code.co_filename
     ]
     return stack[starts[-1] + 1 :] if starts else stack
 
