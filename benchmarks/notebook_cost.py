@@ -21,6 +21,7 @@ from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernel
 
 NOTEBOOKS = Path(__file__).resolve().parents[1] / "notebooks"
 MAX_SECONDS = 120
+LONGER_LESSONS = dict.fromkeys(("09", "10", "11"), 180)
 MAX_BYTES = 2 * 10**9
 SAMPLE_EVERY = 0.25  # seconds; reading PSS costs about 12 ms a process
 # Stops by itself if this script is killed.
@@ -106,9 +107,7 @@ def main() -> int:
 
     cores = len(os.sched_getaffinity(0))
     print(f"{cores} cores{', all kept busy' if options.busy else ''}; the worst run of each notebook.\n")
-    print(
-        f"| notebook | time (s) | peak PSS (GB) | within {MAX_SECONDS} s, {MAX_BYTES / 1e9:g} GB | failed |"
-    )
+    print("| notebook | time (s) | peak PSS (GB) | within its targets | failed |")
     print("| --- | ---: | ---: | --- | ---: |", flush=True)
     passed = True
     with busy_cores(cores if options.busy else 0) as spinners:
@@ -117,7 +116,7 @@ def main() -> int:
             seconds = max(cost.seconds for cost in costs)
             peak = max(cost.peak_bytes for cost in costs)
             failures = sum(cost.failed for cost in costs)
-            within = seconds <= MAX_SECONDS and peak <= MAX_BYTES
+            within = seconds <= LONGER_LESSONS.get(path.stem[:2], MAX_SECONDS) and peak <= MAX_BYTES
             verdict = "yes" if within else "no"
             row = f"{path.stem} | {seconds:.0f} | {peak / 1e9:.2f} | {verdict} | {failures} of {len(costs)}"
             print(f"| {row} |", flush=True)

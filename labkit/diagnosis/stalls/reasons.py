@@ -195,7 +195,7 @@ def _nobody_left(stall: Stall) -> Reason | None:
         "tasks": "Call `task_done()` once for each `get()`, in a `finally` block.",
         "get": "Let the producer send a last item that means the end, such as `None`, in a `finally` block.",
         "put": "Keep reading from the queue for as long as anything writes to it.",
-        "future": "Do not let a task wait for another task of the same pool: no worker may be free to run it.",
+        "future": "Do not let a task wait for another task of the same pool. No worker may be free for it.",
         "lock": "Take the lock with `with`, so that an error cannot leave it locked.",
     }
     is_alone = not any(one.runs_user_code for one in stall.graph.wakers[last])
