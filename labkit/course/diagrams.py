@@ -185,6 +185,31 @@ def _padded_batch() -> Sketch:
     return sketch
 
 
+def _lost_error() -> Sketch:
+    sketch = Sketch("a thread's error reaches the main thread only if it is sent through the queue", 43)
+    rows = ((25, "The error stays in its thread", BROKEN), (3, "The error goes through the queue", FIXED))
+    for y, title, colour in rows:
+        sketch.write((2, y + 14.5), title, colour, bold=True, ha="left")
+        sketch.box((35, y), (30, 8), "white", MUTED)
+        for x, name in ((14, "producer thread"), (50, "queue"), (86, "main thread")):
+            sketch.write((x, y + 10), name, MUTED)
+    sketch.box((2, 25), (24, 8), "white", BROKEN, "--")
+    sketch.write((14, 29), "died of an error", BROKEN)
+    sketch.write((50, 29), "empty, for ever", MUTED)
+    sketch.tile((74, 25), (24, 8), "waits in get()", BROKEN)
+    sketch.arrow((73.6, 29), (65.4, 29), BROKEN)
+    sketch.write((69.5, 31.3), "waits", BROKEN)
+    sketch.tile((2, 3), (24, 8), "catches the error", INK)
+    for place, item in enumerate(("error", "batch", "batch")):
+        look = (FIXED, "white") if item == "error" else (FAINT, INK)
+        sketch.tile((36.2 + 9.5 * place, 4.2), (8.6, 5.6), item, *look)
+    sketch.tile((74, 3), (24, 8), "raises the error", FIXED)
+    for left, call in ((26, "put()"), (65, "get()")):
+        sketch.arrow((left + 0.4, 7), (left + 8.6, 7), FIXED)
+        sketch.write((left + 4.5, 9.3), call, FIXED)
+    return sketch
+
+
 _DIAGRAMS: dict[str, Callable[[], Sketch]] = {
     "shared pages": _shared_pages,
     "copy-on-write": _copy_on_write,
@@ -194,4 +219,5 @@ _DIAGRAMS: dict[str, Callable[[], Sketch]] = {
     "orphaned worker": _orphaned_worker,
     "two steps": _two_steps,
     "padded batch": _padded_batch,
+    "lost error": _lost_error,
 }

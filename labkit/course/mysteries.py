@@ -17,7 +17,11 @@ from labkit.views.findings import describe_report
 from labkit.views.notebook import show_blocks
 from labkit.views.style import BROKEN, FIXED, MUTED
 
-_ANSWERS = (*CAUSES, *HANG_CAUSES, "healthy")
+_PEAK_CAUSES = (
+    *("outlier-batch", "needless-graph", "duplicate-copy", "oversized-tensor"),
+    *("oversized-state", "oversized-activations", "occupied-device", "fragmentation"),
+)
+_ANSWERS = (*CAUSES, *_PEAK_CAUSES, *HANG_CAUSES, "healthy")
 _X = np.linspace(0, 1, 200)
 _SHAPES = (
     (
@@ -64,18 +68,32 @@ _SHAPES = (
         "shared-memory-handles,\nleaked-files",
     ),
     (
+        0.1 + 0.9 * np.clip((_X - 0.94) / 0.06, 0, 1),
+        BROKEN,
+        "A sudden peak",
+        "One step does something\nthat the others do not.",
+        "outlier-batch, needless-graph,\noversized-tensor, duplicate-copy",
+    ),
+    (
+        np.minimum(2 * _X, 1),
+        BROKEN,
+        "The steps stop",
+        "This plot shows steps, not\nmemory. Who is waiting?",
+        "main: stalled-main\nranks: stalled-rank\na worker: stalled-worker,\nfork-deadlock",
+    ),
+    (
         np.minimum(3 * _X, 1),
         FIXED,
         "A ramp, then flat",
-        "Are the steps still counting?",
-        "yes: healthy, a bounded buffer\nno: fork-deadlock, stalled-worker",
+        "Memory levels off, and the\nsteps go on.",
+        "healthy: a bounded buffer",
     ),
 )
 
 
 def investigate(job: Callable[[], object], label: str) -> Run:
     """A trial that shows its plot, and does not say whether anything was found."""
-    settings = trial_settings(safe_budget(GB), hang_after=30, time_limit=120)
+    settings = trial_settings(safe_budget(GB), hang_after=10, time_limit=120)
     return run_all({label: pack_call(job, ())}, settings, "auto", detail="nothing")[label]
 
 
@@ -96,7 +114,7 @@ def guess(run: Run, *causes: str) -> None:
 
 
 def shape_chart() -> Sketch:
-    sketch = Sketch("from the shape of a memory curve to its likely cause", 11 * len(_SHAPES) + 6)
+    sketch = Sketch("from the shape of a curve to its likely cause", 11 * len(_SHAPES) + 6)
     top = 11 * len(_SHAPES)
     for x, heading in ((2, "The shape (a sketch)"), (39, "What it tells you"), (68, "Likely cause")):
         sketch.write((x, top + 3), heading, MUTED, bold=True, ha="left")

@@ -1,14 +1,15 @@
 # %% [markdown]
 # # 08 · Mysteries
 #
-# Eight training loops, with no label on them. Most have a cause that the lessons did not show. One has two faults,
+# Ten training loops, with no label on them. Most have a cause that the lessons did not show. One has two faults,
 # and one has none.
 #
 # For each, **read the plot** and the code, and **name the cause** in `course.guess`: one name from the chart, two,
 # or `"healthy"`. That shows labkit's diagnosis. Then **fix the loop**, run it again, and check that `"healthy"` is
-# now right. [Lesson 07](07_diagnose_your_own.ipynb) explains each cause in a line.
+# now right. [Lesson 07](07_diagnose_your_own.ipynb) explains each cause of growth in a line. Sudden peaks are
+# in [lesson 10](10_sudden_peaks.ipynb), and hangs in [lesson 11](11_who_waits_for_whom.ipynb).
 #
-# **Needs** Linux. About 45 minutes to solve, two minutes to run, and 1.5 GB of memory. No GPU.
+# **Needs** Linux. About 55 minutes to solve, two minutes to run, and 1.5 GB of memory. No GPU.
 
 # %%
 # This cell does nothing where labkit is installed.
@@ -22,6 +23,7 @@ except ModuleNotFoundError:
 # %%
 import os
 import random
+import subprocess
 import time
 
 import torch
@@ -35,7 +37,7 @@ os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
 course.shape_chart()
 
 # %% [markdown]
-# All eight share these helpers, which are innocent.
+# All ten share these helpers, which are innocent.
 
 
 # %%
@@ -316,6 +318,65 @@ course.guess(runs[8], "?")
 # </details>
 
 # %% [markdown]
+# ## 9. A compressed record of the inputs
+#
+# It passed its test, which has 20 steps.
+
+
+# %%
+def record_inputs():
+    model, optimizer = new_model()
+    gzip = subprocess.Popen(["gzip"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    for batch in batches(600):
+        update(model, optimizer, batch)
+        gzip.stdin.write(batch[:2].numpy().tobytes())
+    compressed, _ = gzip.communicate()
+    return len(compressed)
+
+
+run(9, record_inputs)
+
+# %%
+course.guess(runs[9], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# Nobody reads the output of `gzip` until the loop ends, and a pipe holds only about 64 KB. So `gzip` waits to write,
+# and stops reading. Then its input fills too, and each process waits for the other. Give `gzip` a file as `stdout`,
+# such as `tempfile.TemporaryFile()`, and take the result from there.
+#
+# </details>
+
+# %% [markdown]
+# ## 10. A search for near duplicates
+
+
+# %%
+def find_duplicates():
+    model, optimizer = new_model()
+    for batch in batches(200):
+        update(model, optimizer, batch)
+    with torch.no_grad():
+        codes = nn.functional.normalize(model(torch.randn(20_000, 256))[:, :64])
+        similarity = codes @ codes.T
+        return (similarity.topk(2).values[:, 1] > 0.99).sum().item()
+
+
+run(10, find_duplicates)
+
+# %%
+course.guess(runs[10], "?")
+
+# %% [markdown]
+# <details><summary>Solution</summary>
+#
+# The codes take 5 MB, but `similarity` has a number for each *pair* of them: 20,000 × 20,000 × 4 bytes is 1.6 GB.
+# Only two numbers of each row are needed. Loop over `codes.split(500)`, and call `topk` on each `part @ codes.T`.
+#
+# </details>
+
+# %% [markdown]
 # ## The answers
 #
 # This cell checks the loops as they were given. It fails once you have fixed one, and it gives the answers away.
@@ -330,7 +391,9 @@ answers = {
     6: {"shared-memory-handles"},
     7: {"accumulated-objects"},
     8: {"pinned-storage", "retained-graph"},
+    9: {"stalled-main"},
+    10: {"oversized-tensor"},
 }
 for number, causes in answers.items():
     found = {finding.cause for finding in runs[number].report.findings}
-    assert found == causes, f"mystery {number} shows {found or 'no fault'}"
+    assert found == causes, f"Mystery {number} should show {causes or 'no fault'}, not {found or 'no fault'}."

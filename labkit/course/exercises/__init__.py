@@ -1,6 +1,6 @@
 """One measured exercise a lesson. The starters stand in the notebooks."""
 
-from labkit.course.exercises import datasets, peaks, processes, steps, tensors
+from labkit.course.exercises import datasets, peaks, processes, steps, tensors, waits
 from labkit.course.exercises.base import Exercise
 
 EXERCISES = {
@@ -12,5 +12,6 @@ EXERCISES = {
     "supervise": processes.SUPERVISE,
     "budget": steps.BUDGET,
     "scores": peaks.SCORES,
+    "losses": waits.LOSSES,
 }
 __all__ = ["EXERCISES", "Exercise"]
