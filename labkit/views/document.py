@@ -120,30 +120,33 @@ class Callout:
 
 @dataclass(frozen=True)
 class Chain:
-    """Boxes with an arrow from each to the next. Each has a heading, a line under it, and a line of code."""
+    """Boxes with an arrow from each to the next. Each has a heading, a state, a place and its code."""
 
-    boxes: Sequence[tuple[str, str, str]]
+    boxes: Sequence[tuple[str, str, str, str]]
     is_circle: bool = False
 
     def as_text(self, width: int) -> str:
-        boxes = ["\n  ".join(filter(None, (f"{head}: {state}", code))) for head, state, code in self.boxes]
-        return "\n  -> waits for\n".join(boxes) + ("\n  -> waits for one above" if self.is_circle else "")
+        boxes = [f"{head}: {state}\n  {place}  {code}".rstrip() for head, state, place, code in self.boxes]
+        back = f"\n  -> waits for {self._awaited_by_last()}" if self.is_circle else ""
+        return "\n  -> waits for\n".join(boxes) + back
 
     def as_html(self) -> str:
-        arrow = '<div style="text-align:center;opacity:.75;white-space:nowrap">{}</div>'
+        arrow = '<div style="align-self:center;text-align:center;opacity:.75;max-width:8em">{}</div>'
         boxes = []
-        for number, (head, state, code) in enumerate(self.boxes, 1):
+        for number, (head, state, place, code) in enumerate(self.boxes, 1):
             edge = f"2px solid {BROKEN}" if self.is_circle or number == len(self.boxes) else _RULE
-            inner = f"<b>{_inline(head)}</b><div>{_inline(state)}</div>{Code(code).as_html() if code else ''}"
+            inner = f"<b>{_inline(head)}</b><div>{_inline(state)}</div>"
+            inner += f'<div style="opacity:.75;overflow-wrap:anywhere">{html.escape(place)}</div>'
+            inner += Code(code).as_html() if code else ""
             look = f"flex:1 1 12em;max-width:26em;border:{edge};border-radius:6px;padding:.4em .7em"
             boxes.append(f'<div style="{look}">{inner}</div>')
-        row = (
-            arrow.format("waits for<br>⟶").join(boxes)
-            + arrow.format("waits for an<br>earlier one ↩") * self.is_circle
-        )
-        return (
-            f'<div style="display:flex;flex-wrap:wrap;gap:.6em;align-items:center;margin:.6em 0">{row}</div>'
-        )
+        row = arrow.format("waits for<br>⟶").join(boxes)
+        if self.is_circle:
+            row += arrow.format(f"waits for<br>{_inline(self._awaited_by_last())}<br>↩")
+        return f'<div style="display:flex;flex-wrap:wrap;gap:.6em;margin:.6em 0">{row}</div>'
+
+    def _awaited_by_last(self) -> str:
+        return self.boxes[0][0] if len(self.boxes) == 2 else "an earlier one"
 
 
 Block = Paragraph | Code | Table | Labelled | Callout | Chain

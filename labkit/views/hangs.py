@@ -29,7 +29,9 @@ def describe_stacks(hang: Hang, native: bool = True) -> list[Block]:
 
 def describe_waiters(waiters: Sequence[Waiter]) -> Chain:
     boxes = [
-        (one.name, one.state, f"{one.place.file}:{one.place.line}  {one.place.source}" if one.place else "")
+        (one.name, one.state, f"{one.place.file}:{one.place.line}", one.place.source)
+        if one.place
+        else (one.name, one.state, "", "")
         for one in waiters
     ]
     return Chain(boxes, is_circle=len(waiters) > 1 and waiters[-1].waits)
@@ -37,6 +39,7 @@ def describe_waiters(waiters: Sequence[Waiter]) -> Chain:
 
 def format_stack(stack: Sequence[Frame]) -> str:
     """The user's frames and the innermost few, outermost first."""
+    stack = [frame for frame in stack if frame.file != "<frozen runpy>"]  # it only started the program
     innermost = stack[-_INNERMOST_FRAMES:] if stack and not stack[-1].is_user_code else ()
     shown = [frame for frame in stack if frame.is_user_code or frame in innermost]
     return "\n".join(

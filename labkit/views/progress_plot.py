@@ -1,7 +1,7 @@
 """Progress, and what each thread, worker, child and rank is doing, against time: the picture of a hang."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
@@ -36,8 +36,8 @@ def draw_progress(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
         if trace.outcome != "running":
             mark, size = ("o", 9) if trace.outcome == "finished" else ("X", 12)
             axes.plot(trace.seconds, trace.steps, mark, color=style["color"], markersize=size, clip_on=False)
-        state = f"stuck after {trace.steps:,}" if trace.hang else ""
-        text = "\n".join(filter(None, (trace.label, state)))
+        state = "stuck" if trace.hang else "error" if trace.outcome == "error" else ""
+        text = "\n".join(filter(None, (trace.label, state and f"{state} after {trace.steps:,}")))
         ends.append(LineEnd(text, trace.seconds, trace.steps, style))
     highest = max([1, *(trace.steps for trace in traces)])
     axes.set_ylim(-0.03 * highest, 1.12 * highest)
@@ -86,13 +86,13 @@ def draw_activity(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
 def _spans(trace: Trace) -> dict[str, dict[Activity, list[tuple[float, float]]]]:
     """For each row and activity, when it began and how long it lasted."""
     spans: dict[str, dict[Activity, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
-    names = _names_of_processes(trace)
+    names, thread_names = _names_of_processes(trace), _names_of_threads(trace)
     for sample, following in itertools.pairwise(trace.samples):
         seen = [
             (names[process.pid], process.activity) for process in sample.processes if process.pid in names
         ]
         if "main" in names.values():
-            seen += [(_short_name(thread.name), thread.activity) for thread in sample.threads]
+            seen += [(thread_names[thread.name], thread.activity) for thread in sample.threads]
         for name, activity in seen:
             if activity in _LOOKS:
                 stretches = spans[name][activity]
@@ -117,6 +117,12 @@ def _names_of_processes(trace: Trace) -> dict[int, str]:
     return (ranks or children) | workers
 
 
-def _short_name(thread: str) -> str:
-    """Python calls a thread "Thread-3 (produce)"."""
-    return printable(thread.rpartition("(")[2].removesuffix(")"))[:_LONGEST_NAME]
+def _names_of_threads(trace: Trace) -> dict[str, str]:
+    """Python calls a thread "Thread-3 (produce)". Each needs a short name that no other row has."""
+    threads = dict.fromkeys(thread.name for sample in trace.samples for thread in sample.threads)
+    short = {name: printable(name.rpartition("(")[2].removesuffix(")")) for name in threads}
+    uses = Counter(["main", *short.values()])
+    return {
+        name: own if len(own) <= _LONGEST_NAME and uses[own] == 1 else f"thread {number}"
+        for number, (name, own) in enumerate(short.items(), 1)
+    }
