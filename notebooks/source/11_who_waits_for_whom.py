@@ -2,7 +2,7 @@
 # # 11 · Who waits for whom
 #
 # > My job stopped printing in the middle of the night. It has not crashed, its memory is flat, and the CPU is idle.
-# > It does not even use a DataLoader's workers.
+# > There are no DataLoader workers that could be stuck.
 #
 # **You will learn**
 #
@@ -10,7 +10,7 @@
 # - three common hangs: a thread that died, a pool's worker that was killed, and ranks with uneven data
 # - to turn a hang into an error that names its cause
 #
-# **Needs** Linux. No GPU. About 25 minutes to read, a minute and a half to run, and 1.5 GB of memory.
+# **Needs** Linux. No GPU. About 25 minutes to read, a minute to run, and 1 GB of memory.
 
 # %%
 # This cell does nothing where labkit is installed.
@@ -52,7 +52,7 @@ def new_model():
 
 
 def update(model, optimizer, batch):
-    time.sleep(0.005)  # a real model would take longer
+    time.sleep(0.015)  # a real model would take longer
     optimizer.zero_grad()
     model(batch).square().mean().backward()
     optimizer.step()
@@ -78,7 +78,8 @@ def read_lines(damaged=60):
 
 def produce(lines, batches):
     for line in lines:
-        batches.put(torch.tensor(json.loads(line)))
+        rows = json.loads(line)
+        batches.put(torch.tensor(rows))
     batches.put(None)
 
 
@@ -112,7 +113,7 @@ assert broken.trace.steps == 60, "Every batch before the damaged line should arr
 
 # %% [markdown]
 # The error is printed, but the job does not end. In a long log, that message is easy to miss. In the lower plot, the
-# row of `produce` ends, and the main thread goes on waiting. A queue's wait shows as a wait on a lock.
+# row of `produce` ends, and the main thread goes on waiting. A wait on a queue is drawn as a wait on a lock.
 #
 # Turn one knob: move the damaged line.
 
@@ -210,7 +211,7 @@ fixes = labkit.compare(
 # %%
 for label in ("fixed: send the error", "fixed: executor"):
     assert (fixes[label].outcome, fixes[label].trace.steps) == ("error", 60), (
-        "The job should fail at line 60."
+        "The job should fail after 60 steps."
     )
     assert "JSONDecodeError" in fixes[label].trace.error, "The job should fail with the producer's error."
 
@@ -256,7 +257,7 @@ assert "JSONDecodeError" not in with_timeout.trace.error, "The timeout's error s
 # `finally` is the most dangerous. The job *finishes*, but it has trained on only 60 of the 100 batches. The timeout is
 # better than a hang. But `Empty` does not name the cause, and a slow disk would raise the same error.
 #
-# ## The same wait, between processes
+# ## The same bug between processes
 #
 # ### A pool whose worker was killed
 #
@@ -268,7 +269,7 @@ assert "JSONDecodeError" not in with_timeout.trace.error, "The timeout's error s
 
 # %%
 def prepare(number):
-    time.sleep(0.02)  # a real worker would be decoding a file
+    time.sleep(0.04)  # a real worker would be decoding a file
     if number == 60:
         os.kill(os.getpid(), signal.SIGKILL)
     return [number / 100] * 16
@@ -320,7 +321,7 @@ assert "BrokenProcessPool" in pools["fixed: executor"].trace.error, "The error s
 
 # %% [markdown]
 # The cost is that one dead worker ends the whole executor. You still have to find out why the worker was killed.
-# If it was memory, see [lesson 10](10_sudden_peaks.ipynb).
+# If memory was full, see [lesson 10](10_sudden_peaks.ipynb).
 #
 # ### Two ranks with uneven data
 #
@@ -334,7 +335,7 @@ assert "BrokenProcessPool" in pools["fixed: executor"].trace.error, "The error s
 
 # %%
 def own_part(samples, rank):
-    return DataLoader(samples[:320] if rank == 0 else samples[320:], batch_size=8)
+    return DataLoader(samples[:320] if rank == 0 else samples[320:], batch_size=8, drop_last=True)
 
 
 def run_rank(rank, folder, make_loader, use_join):
@@ -345,7 +346,7 @@ def run_rank(rank, folder, make_loader, use_join):
     with model.join() if use_join else contextlib.nullcontext():
         for batch in make_loader(torch.randn(800, 16), rank):
             update(model, optimizer, batch)
-    distributed.barrier()  # a real job would save a checkpoint after this
+    distributed.barrier()
     distributed.destroy_process_group()
 
 
@@ -371,8 +372,8 @@ assert "backward" in states["rank 1"], "Rank 1 should wait for gradients."
 
 # %% [markdown]
 # This time the waits form a circle. Rank 1 waits for gradients from rank 0, and rank 0 waits for rank 1 to reach the
-# barrier. Without labkit, this lasts until the group's timeout, which is 30 minutes for gloo. `drop_last=True` would
-# not help: both parts hold only full batches.
+# barrier. Without labkit, this lasts until the group's timeout, which is 30 minutes for gloo. `drop_last=True` is a popular
+# fix, but this job has it already. It drops only a batch that is not full.
 #
 # Give every rank the same number of batches, with a `DistributedSampler`. Or put the loop inside `model.join()`. A rank
 # that has no more data then goes on answering the other ranks' collectives.
@@ -488,7 +489,7 @@ course.check("losses", losses)
 #
 # ## Explore
 #
-# Does the size of the queue change where the job hangs? What happens with no damaged line?
+# Does the size of the queue change where the job hangs? What happens if no line is damaged (`None`)?
 #
 # Earlier runs stay as faint lines.
 

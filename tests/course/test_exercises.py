@@ -18,6 +18,11 @@ SHUFFLE = "random.sample(range(len(records)), len(records))"
 PACK = 'labkit.pack(paths, tempfile.mkdtemp() + "/x")'
 BACKWARD = "cross_entropy(model(ids), labels).backward()"
 IN_PARTS = "for a, b in zip(ids.chunk(4), labels.chunk(4)): (cross_entropy(model(a), b) / 4).backward()"
+PUT, GET = "batches.put(load(index))", "batch = batches.get()"
+SEND = f"try: {PUT}\n            except Exception as error: return batches.put(error)"
+RAISE = f"{GET}\n        if isinstance(batch, Exception): raise batch"
+QUEUE = "batches = queue.Queue(4)"
+IN_EXECUTOR = "with {} as pool: return [learn(batch) for batch in pool.map(load, range(count))]"
 # For each lesson: what the starter is told, a cheat and what that is told, and two solutions.
 CASES = {
     "01": (
@@ -71,6 +76,12 @@ CASES = {
         {"32):": "1):", "start + 32": "start + 1"},
         {"(model(tokens) * (tokens != 0)).sum(1).tolist()": "[model(t[t > 0]).sum() for t in tokens]"},
     ),
+    "11": (
+        "did not get to the end",
+        ({QUEUE: "return [learn(load(index)) for index in range(count)]"}, "in the background"),
+        {PUT: SEND, GET: RAISE},
+        {QUEUE: IN_EXECUTOR.format("ThreadPoolExecutor(2)")},
+    ),
 }
 
 
@@ -120,6 +131,36 @@ def test_solution_passes(lesson, number):
 def test_budget_accepts_the_other_fixes_of_its_lesson(edits):
     verdict = _check("09", edits)
     assert verdict.passed, verdict.message
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {QUEUE: IN_EXECUTOR.format("ProcessPoolExecutor(2)")},
+        {PUT: SEND, GET: RAISE.replace("raise batch", "raise RuntimeError('No batch.') from batch")},
+    ],
+    ids=["processes", "chained error"],
+)
+def test_losses_accepts_other_ways_to_pass_the_error_on(edits):
+    verdict = _check("11", edits)
+    assert verdict.passed, verdict.message
+
+
+@pytest.mark.parametrize(
+    ("edits", "message"),
+    [
+        ({"target=fill": "target=fill, daemon=True"}, "did not get to the end"),
+        ({"batches.get()": "batches.get(timeout=5)"}, "raised `Empty`"),
+        ({PUT: SEND, GET: RAISE.replace("raise batch", "break")}, "error is lost"),
+        ({PUT: SEND, GET: RAISE.replace("raise batch", "raise OSError('damaged')")}, "does not say"),
+        ({PUT: SEND, GET: RAISE, "return results": "return results[:10]"}, "results have changed"),
+        ({QUEUE: "raise OSError"}, "Your code failed"),
+    ],
+    ids=["daemon", "timeout", "ends early", "another error", "fewer losses", "always raises"],
+)
+def test_losses_rejects_answers_that_hide_the_error(edits, message):
+    verdict = _check("11", edits)
+    assert not verdict.passed and message in verdict.message
 
 
 def test_unknown_exercise_lists_the_known():

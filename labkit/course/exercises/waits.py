@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -40,6 +41,7 @@ def _run_losses(answer: Answer, seed: int, _folder: str) -> Result:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
     def learn(batch: list[float]) -> float:
+        time.sleep(0.01)  # long enough to see on the plot
         loss = model(torch.tensor(batch)).square().mean()
         optimizer.zero_grad()
         loss.backward()
