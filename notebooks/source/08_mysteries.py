@@ -331,7 +331,7 @@ def record_inputs():
         update(model, optimizer, batch)
         gzip.stdin.write(batch[:2].numpy().tobytes())
     compressed, _ = gzip.communicate()
-    return len(compressed)
+    return compressed
 
 
 run(9, record_inputs)
@@ -343,8 +343,8 @@ course.guess(runs[9], "?")
 # <details><summary>Solution</summary>
 #
 # Nobody reads the output of `gzip` until the loop ends, and a pipe holds only about 64 KB. So `gzip` waits to write,
-# and stops reading. Then its input fills too, and each process waits for the other. Give `gzip` a file as `stdout`,
-# such as `tempfile.TemporaryFile()`, and take the result from there.
+# and stops reading. Then its input fills too, and each process waits for the other. Give `gzip` an open file as
+# its `stdout`.
 #
 # </details>
 
@@ -355,12 +355,14 @@ course.guess(runs[9], "?")
 # %%
 def find_duplicates():
     model, optimizer = new_model()
-    for batch in batches(200):
+    for step, batch in enumerate(batches(400)):
         update(model, optimizer, batch)
-    with torch.no_grad():
-        codes = nn.functional.normalize(model(torch.randn(20_000, 256))[:, :64])
-        similarity = codes @ codes.T
-        return (similarity.topk(2).values[:, 1] > 0.99).sum().item()
+        if step == 200:
+            with torch.no_grad():
+                codes = nn.functional.normalize(model(torch.randn(16_000, 256))[:, :64])
+                similarity = codes @ codes.T
+                nearest = similarity.topk(2).values[:, 1]
+    return (nearest > 0.99).sum().item()
 
 
 run(10, find_duplicates)
@@ -371,7 +373,7 @@ course.guess(runs[10], "?")
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# The codes take 5 MB, but `similarity` has a number for each *pair* of them: 20,000 × 20,000 × 4 bytes is 1.6 GB.
+# The codes take 4 MB, but `similarity` has a number for each *pair* of them: 16,000 × 16,000 × 4 bytes is 1 GB.
 # Only two numbers of each row are needed. Loop over `codes.split(500)`, and call `topk` on each `part @ codes.T`.
 #
 # </details>
