@@ -461,6 +461,27 @@ course.check("budget", make_small_step)
 #
 # </details>
 #
+# ## Explore
+#
+# Which fix lets you double the batch? Do two fixes together save as much as you would expect?
+
+
+# %%
+def train_with(batch_size=BATCH, backward="plain", optimizer="Adam"):
+    ways = {"plain": plain, "in four parts": in_four_parts, "checkpointed": checkpointed}
+    train(batch_size=batch_size, backward=ways[backward], optimizer_class=getattr(torch.optim, optimizer))
+
+
+labkit.explore(
+    train_with,
+    batch_size=[BATCH // 4, BATCH // 2, BATCH, 2 * BATCH],
+    backward=["plain", "in four parts", "checkpointed"],
+    optimizer=["Adam", "Adafactor", "SGD"],
+    max_memory=process_budget,
+    view="time",
+)
+
+# %% [markdown]
 # ## Remember
 #
 # 1. Adam needs 16 bytes per parameter. The activations come on top, and grow with the batch.
