@@ -13,7 +13,7 @@ from labkit.api.run import Run
 from labkit.api.trial import HANG_AFTER, TIME_LIMIT, run_call, trial_settings
 from labkit.model.errors import LabkitError
 from labkit.recording.settings import Settings
-from labkit.recording.targets.shipping import pack_call
+from labkit.recording.targets.call_pickling import pack_call
 from labkit.views.notebook import check_view, in_notebook, threads_can_draw
 from labkit.views.panel import STAND_IN, Knob, Panel
 

@@ -22,7 +22,7 @@ class Holders:
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row a holder, by name."""
-        from labkit.views.frames import holder_frame
+        from labkit.views.dataframes import holder_frame
 
         return holder_frame(self._rows)
 

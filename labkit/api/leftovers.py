@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from labkit.stale.ending import Ending, end_leftovers
-from labkit.stale.holding import HoldingProcess, find_holding
+from labkit.stale.listing import ListedProcess, list_processes
 from labkit.views.document import to_text
-from labkit.views.leftovers import KillButton, describe_ended, describe_holding, question
+from labkit.views.leftovers import KillButton, describe_ended, describe_processes, question
 from labkit.views.notebook import in_notebook, show_blocks
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Leftovers:
     """The rows that `leftovers` found, each with a `pid`, a `verdict` and a `reason`."""
 
-    def __init__(self, rows: list[HoldingProcess], notes: list[str]) -> None:
+    def __init__(self, rows: list[ListedProcess], notes: list[str]) -> None:
         self._rows, self.notes = rows, notes
         self._buttons: list[KillButton] = []
 
@@ -34,7 +34,7 @@ class Leftovers:
         """One row a process. Sizes are bytes."""
         import pandas
 
-        columns = [field.name for field in dataclasses.fields(HoldingProcess)]
+        columns = [field.name for field in dataclasses.fields(ListedProcess)]
         return pandas.DataFrame(list(map(dataclasses.astuple, self._rows)), columns=columns)
 
     @property
@@ -47,17 +47,17 @@ class Leftovers:
             self._buttons.pop().replace_with(describe_ended(ending) if by_button else [])
         return ending
 
-    def __iter__(self) -> Iterator[HoldingProcess]:
+    def __iter__(self) -> Iterator[ListedProcess]:
         return iter(self._rows)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __repr__(self) -> str:
-        return to_text(describe_holding(self._rows, self.notes))
+        return to_text(describe_processes(self._rows, self.notes))
 
     def _ipython_display_(self) -> None:
-        show_blocks(describe_holding(self._rows, self.notes))
+        show_blocks(describe_processes(self._rows, self.notes))
         if self._has_leftovers and in_notebook():
             self._buttons.append(KillButton(question(self._rows), lambda: self._end(by_button=True)))
 
@@ -67,7 +67,7 @@ def leftovers(pids: Iterable[int] | None = None) -> Leftovers:
 
     With `pids`, only those are listed, and so only those can be ended.
     """
-    return Leftovers(*find_holding(None if pids is None else set(pids)))
+    return Leftovers(*list_processes(None if pids is None else set(pids)))
 
 
 def _is_agreed(prompt: str) -> bool:

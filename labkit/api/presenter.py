@@ -26,13 +26,13 @@ def show_trace(trace: Trace) -> None:
 
 
 def trace_table(trace: Trace, per_process: bool) -> "pandas.DataFrame":
-    from labkit.views.frames import process_frame, sample_frame
+    from labkit.views.dataframes import process_frame, sample_frame
 
     return process_frame(trace) if per_process else sample_frame(trace)
 
 
 def finding_table(report: Report) -> "pandas.DataFrame":
-    from labkit.views.frames import finding_frame
+    from labkit.views.dataframes import finding_frame
 
     return finding_frame(report.findings)
 

@@ -86,7 +86,7 @@ class Comparison(_Displayable, Mapping[str, Run]):
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row a run."""
-        from labkit.views.frames import comparison_frame
+        from labkit.views.dataframes import comparison_frame
 
         return comparison_frame(self._traces())
 

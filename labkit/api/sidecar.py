@@ -16,8 +16,8 @@ from labkit.model.units import MB
 from labkit.probe.channel import Channel
 from labkit.recording.autosave import Autosave
 from labkit.recording.targets.block import MonitoredBlock
-from labkit.views.news import News
-from labkit.views.notebook import FramePacer
+from labkit.views.announcer import Announcer
+from labkit.views.notebook import RedrawPacer
 
 _FIGURES_EVERY = 0.25
 
@@ -44,8 +44,8 @@ def record(channel: Channel) -> None:
 class _Display:
     def __init__(self, channel: Channel, view: str | None) -> None:
         self._channel, self._view = channel, view
-        self._diagnosis, self._news = LiveDiagnosis(), News()
-        self._pacer: FramePacer | None = None
+        self._diagnosis, self._announcer = LiveDiagnosis(), Announcer()
+        self._pacer: RedrawPacer | None = None
         self._told_at = 0.0
 
     def update(self, trace: Trace) -> None:
@@ -55,10 +55,10 @@ class _Display:
         if time.monotonic() - self._told_at > _FIGURES_EVERY:
             self._told_at, report = time.monotonic(), self._diagnosis.of(trace)
             if self._view is None:
-                self._news.tell(trace, report)
+                self._announcer.tell(trace, report)
             self._channel.send(_figures(trace, report))
         elif self._view:
-            self._pacer = self._pacer or FramePacer(self._view)  # matplotlib loads once the job runs
+            self._pacer = self._pacer or RedrawPacer(self._view)  # matplotlib loads once the job runs
             if self._pacer.is_due():
                 png, caption = self._pacer.render([trace], self._diagnosis.of(trace))
                 self._channel.send(Picture(base64.b64encode(png).decode(), caption))

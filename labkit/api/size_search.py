@@ -9,7 +9,7 @@ from labkit.model.errors import LabkitError
 from labkit.model.fit import Measurement
 from labkit.model.units import GB
 from labkit.probe.anatomy.sites import measure
-from labkit.recording.targets.shipping import pack_call
+from labkit.recording.targets.call_pickling import pack_call
 from labkit.recording.targets.trial import ForkedCall
 
 REACH = 8  # how many times the largest measured size a forecast should be at most

@@ -10,7 +10,7 @@ from labkit.model.errors import LabkitError
 from labkit.model.trace import Trace
 from labkit.model.units import check_hang_after, check_seconds, parse_size
 from labkit.recording.settings import Settings
-from labkit.recording.targets.shipping import pack_call
+from labkit.recording.targets.call_pickling import pack_call
 from labkit.recording.targets.trial import ForkedCall
 from labkit.system.limits import memory_limit
 from labkit.views.notebook import LiveView, check_view

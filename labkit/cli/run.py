@@ -20,8 +20,8 @@ from labkit.probe.startup import ANATOMY
 from labkit.recording.settings import Settings
 from labkit.recording.targets.command import Command, inherited_descriptors, leave_to_job
 from labkit.recording.targets.signals import SignalRelay
+from labkit.views.announcer import Announcer, say
 from labkit.views.document import Paragraph
-from labkit.views.news import News, say
 from labkit.views.summary import summarize
 
 _NOT_PASSED = 3
@@ -94,12 +94,12 @@ def _record(job: Command, settings: Settings, options: argparse.Namespace) -> Tr
     given = [] if writes_to_a_stream(options) else inherited_descriptors()
     session = new_session(job, settings)
     files = [*([] if options.no_keep else [keeping(session)]), *autosaves(options, session)]
-    diagnosis, news = LiveDiagnosis(), News()
+    diagnosis, announcer = LiveDiagnosis(), Announcer()
 
     def show() -> None:
         if diagnosis.is_due():
             trace = session.trace()
-            news.tell(trace, diagnosis.of(trace))
+            announcer.tell(trace, diagnosis.of(trace))
         for file in files:
             file.save_if_due()
 

@@ -11,7 +11,7 @@ from labkit.course.sketch import Sketch
 from labkit.diagnosis.causes import CAUSES
 from labkit.model.report import HANG_CAUSES
 from labkit.model.units import GB
-from labkit.recording.targets.shipping import pack_call
+from labkit.recording.targets.call_pickling import pack_call
 from labkit.views.document import Paragraph
 from labkit.views.findings import describe_report
 from labkit.views.notebook import show_blocks

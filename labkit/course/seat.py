@@ -8,7 +8,7 @@ from labkit.api.sessions import new_session
 from labkit.api.trial import HANG_AFTER, TIME_LIMIT, trial_settings
 from labkit.course.recordings import stand_ins
 from labkit.model.units import MB, format_size
-from labkit.recording.targets.shipping import pack_call
+from labkit.recording.targets.call_pickling import pack_call
 from labkit.recording.targets.trial import ForkedCall
 from labkit.system.limits import memory_limit
 from labkit.system.memory import read_memory

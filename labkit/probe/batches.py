@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .census.frames import locals_of, outermost_first
+from .census.local_variables import locals_of, outermost_first
 from .devices import loaded_torch
 from .source import is_labkit_file, is_user_file
 

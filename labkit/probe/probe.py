@@ -130,4 +130,4 @@ class Probe:
         self._was_asked.set()
         if is_cut_off:
             self._is_cut_off = True
-            self._hooks.errands.append(self._reconnect)
+            self._hooks.pending_calls.append(self._reconnect)

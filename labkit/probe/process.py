@@ -52,10 +52,10 @@ class _Process:
                 with contextlib.suppress(Exception):  # the recording is over, or no thread can start
                     self.connect(address, role)
 
-    def at_next_step(self, errand: Callable[[], None]) -> None:
+    def at_next_step(self, call: Callable[[], None]) -> None:
         """The job's own thread calls it."""
         if hooks := self._hooks:
-            hooks.errands.append(errand)
+            hooks.pending_calls.append(call)
 
     def take_anatomy_of_first_steps(self) -> None:
         from .first_steps import FirstSteps
@@ -105,7 +105,7 @@ class _Process:
         lost_threads.losses.clear()
         dumps.leave_to_parent()
         if self._hooks:
-            self._hooks.backward_passes, self._hooks.pacer, self._hooks.errands = 0, Pacer(), []
+            self._hooks.backward_passes, self._hooks.pacer, self._hooks.pending_calls = 0, Pacer(), []
         caller = sys._getframe().f_back
         if caller is None or caller.f_code.co_name != "_execute_child":  # subprocess runs a program next
             self.join(addresses, Role(is_child=True, lost_threads=self._threads_at_fork))

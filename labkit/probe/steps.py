@@ -26,7 +26,7 @@ class StepHooks:
     def __init__(self) -> None:
         self.faults: list[str] = []
         self.backward_passes = 0  # that are running now
-        self.errands: list[Callable[[], None]] = []  # for the job's own thread, at its next step
+        self.pending_calls: list[Callable[[], None]] = []  # for the job's own thread, at its next step
         self.at_each_step: Callable[[], None] | None = None
         self.pacer = pacing.Pacer()
         self.batches = BatchNotes()
@@ -119,8 +119,8 @@ class StepHooks:
         swap = self._swap_compiler
         compiler = swap(None)  # what is called from here is not the job's code
         try:
-            while self.errands:
-                self.errands.pop()()
+            while self.pending_calls:
+                self.pending_calls.pop()()
             if not self.backward_passes:  # there is no look during one
                 if self.at_each_step:
                     self.at_each_step()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from labkit.stale.holding import HoldingProcess, find_holding
+from labkit.stale.listing import ListedProcess, list_processes
 from labkit.system.limits import memory_limit
 from labkit.system.nvml import read_gpus
 from labkit.system.processes import is_alive
@@ -26,10 +26,10 @@ class Ending:
     gpu_came_back: int | None = None
 
 
-def end_leftovers(shown: Sequence[HoldingProcess]) -> Ending:
+def end_leftovers(shown: Sequence[ListedProcess]) -> Ending:
     """The user may have thought for a long time, so each is judged again first."""
     agreed = {(row.pid, row.started) for row in shown if row.verdict == "leftover"}
-    current, _ = find_holding({pid for pid, _ in agreed})
+    current, _ = list_processes({pid for pid, _ in agreed})
     targets = {}
     for row in current:
         with contextlib.suppress(psutil.Error):

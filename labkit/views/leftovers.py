@@ -6,13 +6,13 @@ from typing import Any
 
 from labkit.model.units import format_duration, format_size, plural
 from labkit.stale.ending import Ending
-from labkit.stale.holding import HoldingProcess
+from labkit.stale.listing import ListedProcess
 from labkit.views.document import Block, Paragraph, Table, to_html, to_text
 
 _COMMAND_WIDTH = 36
 
 
-def describe_holding(rows: Sequence[HoldingProcess], notes: Sequence[str]) -> list[Block]:
+def describe_processes(rows: Sequence[ListedProcess], notes: Sequence[str]) -> list[Block]:
     if not rows:
         return [Paragraph("No process holds a GPU or has PyTorch loaded."), *map(Paragraph, notes)]
     columns: dict[str, list[str]] = {
@@ -31,7 +31,7 @@ def describe_holding(rows: Sequence[HoldingProcess], notes: Sequence[str]) -> li
     return [Table.of_filled(columns), Paragraph(count_leftovers(rows), strong=True), *map(Paragraph, notes)]
 
 
-def count_leftovers(rows: Sequence[HoldingProcess]) -> str:
+def count_leftovers(rows: Sequence[ListedProcess]) -> str:
     sizes = [row.memory or 0 for row in rows if row.verdict == "leftover"]
     return (
         f"{plural(len(sizes), 'leftover')}, with {format_size(sum(sizes))} of RAM."
@@ -40,7 +40,7 @@ def count_leftovers(rows: Sequence[HoldingProcess]) -> str:
     )
 
 
-def question(rows: Sequence[HoldingProcess]) -> str:
+def question(rows: Sequence[ListedProcess]) -> str:
     pids = [str(row.pid) for row in rows if row.verdict == "leftover"]
     return f"End {plural(len(pids), 'leftover')} ({', '.join(pids)})?"
 

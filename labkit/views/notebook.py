@@ -67,7 +67,7 @@ def show_blocks(blocks: Sequence[Block], display_id: str | None = None) -> None:
         print(to_text(blocks, sys.stdout))
 
 
-class FramePacer:
+class RedrawPacer:
     """Renders live frames as often as is cheap: drawing gets at most a fifth of one core."""
 
     def __init__(self, view: str, fades_earlier: bool = False, names_findings: bool = True) -> None:
@@ -99,7 +99,7 @@ class LiveView:
             from IPython.core.getipython import get_ipython
             from IPython.display import display
 
-            self._pacer = FramePacer(view, names_findings=names_findings)
+            self._pacer = RedrawPacer(view, names_findings=names_findings)
             png, caption = self._pacer.render(
                 [Trace(label)], Report(summary=f"{label}: starting…".lstrip(": "))
             )

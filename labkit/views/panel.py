@@ -7,7 +7,7 @@ from typing import Any
 from labkit.model.report import Report
 from labkit.model.trace import Trace
 from labkit.views.document import Block, Code, Paragraph, to_html
-from labkit.views.notebook import FramePacer, threads_can_draw, widget_output
+from labkit.views.notebook import RedrawPacer, threads_can_draw, widget_output
 from labkit.views.style import WIDTH_PIXELS
 
 STAND_IN = "A panel with knobs, Start and Stop. Run this cell in JupyterLab to use it."
@@ -29,7 +29,7 @@ class Panel:
     ) -> None:
         import ipywidgets
 
-        self._pacer = FramePacer(view, fades_earlier=True)
+        self._pacer = RedrawPacer(view, fades_earlier=True)
         sliders = {
             name: ipywidgets.SelectionSlider(
                 options=[(str(value), index) for index, value in enumerate(knob.values)],

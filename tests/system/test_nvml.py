@@ -10,7 +10,7 @@ import pytest
 from labkit.cli.main import main
 from labkit.model.trace import DeviceSample
 from labkit.recording import driver
-from labkit.stale import holding
+from labkit.stale import listing
 from labkit.stale.survey import Facts
 from labkit.system.nvml import read_gpus
 
@@ -51,10 +51,10 @@ def _entries(**sizes):
 
 
 def _find(monkeypatch, processes, is_host=True):
-    monkeypatch.setattr(holding, "survey", lambda: {facts.pid: facts for facts in (ME, *processes)})
-    monkeypatch.setattr(holding, "pids_are_the_hosts", lambda: is_host)
-    monkeypatch.setattr(holding, "_WATCH_SECONDS", 0)
-    return holding.find_holding()
+    monkeypatch.setattr(listing, "survey", lambda: {facts.pid: facts for facts in (ME, *processes)})
+    monkeypatch.setattr(listing, "pids_are_the_hosts", lambda: is_host)
+    monkeypatch.setattr(listing, "_WATCH_SECONDS", 0)
+    return listing.list_processes()
 
 
 @pytest.mark.parametrize("code", [pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED])

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..source import is_user_file
-from .frames import locals_of
 from .kinds import Kind, class_attributes, home_of, is_user_module
+from .local_variables import locals_of
 
 CONTAINERS: dict[str, Any] = {
     "list": list,

@@ -16,8 +16,8 @@ from ...model.waits import Loss, PythonWait
 from ..source import is_labkit_file
 from ..tracebacks import describe_ending
 from .contents import attributes_of
-from .frames import outermost_first
 from .kinds import Kinds, class_names
+from .local_variables import outermost_first
 from .reach import Reach
 from .statements import Sources
 from .step.calls import Call

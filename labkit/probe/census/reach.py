@@ -7,8 +7,8 @@ from typing import Any
 
 from ..source import is_user_file
 from .contents import function_state
-from .frames import locals_of
 from .kinds import Kinds, class_attributes, home_of, is_user_module, module_namespace
+from .local_variables import locals_of
 
 _MOST_OBJECTS = 200_000
 

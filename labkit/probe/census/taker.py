@@ -17,7 +17,7 @@ from ...model.holdings import Census, Holding
 from ..counters import STEP_COUNTERS, page
 from ..devices import loaded_torch, unreadable
 from ..source import origin_of
-from . import records
+from . import results
 from .buffers import unweighed
 from .dict_keys import DictKeys
 from .families import families
@@ -84,7 +84,7 @@ class CensusTaker:
         if self._surveys_left:
             self._survey(tree, weigher, kinds, code)
         tree.nodes += thread_groups(weigher, kinds)
-        nodes = records.notable(families(tree.nodes), self._lightest)
+        nodes = results.notable(families(tree.nodes), self._lightest)
         growing = self._places.review(nodes, tree, code, skips_lines=follows_failure)
         roots = [node.tally for node in tree.nodes if node.parent is None]
         held = sum(tally.total for tally in roots)
@@ -93,9 +93,9 @@ class CensusTaker:
             self._search_libraries(tree, kinds)
         descriptors, spare_descriptors = gauges.open_and_spare_descriptors()
         census = Census(
-            holdings=tuple(self._record(node, code) for node in records.listed(nodes, growing)),
-            uses=records.uses_of(tree.nodes),
-            uses_on_devices=records.uses_of(tree.nodes, on_devices=True),
+            holdings=tuple(self._record(node, code) for node in results.listed(nodes, growing)),
+            uses=results.uses_of(tree.nodes),
+            uses_on_devices=results.uses_of(tree.nodes, on_devices=True),
             held=round(held),
             resident=resident,
             mapped=mapped,
@@ -109,7 +109,7 @@ class CensusTaker:
                 *(f"the memory of {kind}, whose allocator gives no figures" for kind in sorted(unreadable)),
                 *sorted(unweighed),
             ),
-            evaluating=records.is_evaluating(tree.nodes),
+            evaluating=results.is_evaluating(tree.nodes),
             counts=tuple(page.values[:STEP_COUNTERS]),
         )
         if focus:
@@ -131,7 +131,7 @@ class CensusTaker:
         found = self._cycle[1] if node.role == "garbage" and self._cycle else self._places.of(node.key)
         if node.role == "cache" and found.store:  # its hits go on changing
             found = line_of_cache(node, code) or found
-        holding = records.holding_of(node, found)
+        holding = results.holding_of(node, found)
         key, name, parent = (
             self._keys.hide(text or "", code) for text in (node.key, node.name, holding.parent)
         )

@@ -6,8 +6,8 @@ import threading
 from types import CodeType, FrameType
 
 from ..source import is_user_file
-from .frames import locals_of, outermost_first
 from .kinds import Kinds
+from .local_variables import locals_of, outermost_first
 from .roots import Scope
 from .tree import Node
 from .weigher import Weigher

@@ -123,10 +123,10 @@ class Weigher:
                 break
             self._walk(list(entries[walked]), scale, inner_effort, nesting + 1)
             walked += 1
-        if spokesmen := entries[walked : 2 * walked]:
-            share = (length - walked) / len(spokesmen)
+        if sampled := entries[walked : 2 * walked]:
+            share = (length - walked) / len(sampled)
             self._tally.estimated += share > 1
-            for entry in spokesmen:
+            for entry in sampled:
                 self._walk(list(entry), scale * share, inner_effort, nesting + 1)
 
     def _visit_tensor(self, tensor: Any, kind: Kind, scale: float) -> Sequence[Any]:

@@ -22,7 +22,7 @@ from labkit.probe.probe import Role
 from labkit.probe.process import process
 from labkit.probe.source import is_labkit_file
 from labkit.probe.tracebacks import describe_ending
-from labkit.recording.targets import shipping
+from labkit.recording.targets import call_pickling
 from labkit.recording.targets.trial_messages import StartTrial
 from labkit.system.processes import die_with_parent
 
@@ -55,7 +55,7 @@ def _run(address: str, call_file: int, value_file: int) -> bool:
     try:
         function, args = pickle.loads(read_whole(call_file))
         os.ftruncate(call_file, 0)
-        shipping.send_cell_code_to_workers()
+        call_pickling.send_cell_code_to_workers()
         probe = process.connect(address, Role(is_root=True))
         update_invitation()
         probe.await_first_sample()  # the baseline is taken now, after the imports

@@ -19,7 +19,7 @@ _ORDER: tuple[Verdict, ...] = ("leftover", "suspended", "idle", "unknown", "in-u
 
 
 @dataclass(frozen=True, slots=True)
-class HoldingProcess:
+class ListedProcess:
     pid: int
     verdict: Verdict
     reason: str
@@ -32,7 +32,7 @@ class HoldingProcess:
     started: float | None = None  # with `pid`, this identifies it
 
 
-def find_holding(pids: Collection[int] | None = None) -> tuple[list[HoldingProcess], list[str]]:
+def list_processes(pids: Collection[int] | None = None) -> tuple[list[ListedProcess], list[str]]:
     """The processes that hold a GPU or have torch loaded, and notes on what could not be seen."""
     if not os.path.isdir("/proc/self/fd"):
         raise LabkitError(
@@ -63,7 +63,7 @@ def find_holding(pids: Collection[int] | None = None) -> tuple[list[HoldingProce
 Uses = list[tuple[int, GpuUse]]
 
 
-def _match(gpus: list[Gpu], processes: dict[int, Facts]) -> tuple[dict[int, Uses], list[HoldingProcess]]:
+def _match(gpus: list[Gpu], processes: dict[int, Facts]) -> tuple[dict[int, Uses], list[ListedProcess]]:
     """The driver's entries for each local process, and a row for each that is not certainly one."""
     by_pid: dict[int, Uses] = collections.defaultdict(list)
     for gpu in gpus:
@@ -82,7 +82,7 @@ def _match(gpus: list[Gpu], processes: dict[int, Facts]) -> tuple[dict[int, Uses
             else "This is a container, and the driver may give the host's process ids. Do not signal this "
             "id here; run `labkit leftovers` on the host."
         )
-        strangers.append(HoldingProcess(pid, "unknown", reason, None, *_gpu_figures(uses)))
+        strangers.append(ListedProcess(pid, "unknown", reason, None, *_gpu_figures(uses)))
     return matched, strangers
 
 
@@ -91,7 +91,7 @@ def _gpu_figures(uses: Uses) -> tuple[int | None, tuple[int, ...]]:
     return (sum(sizes) if sizes else None), tuple(dict.fromkeys(index for index, _ in uses))
 
 
-def _row(facts: Facts, ruling: Ruling, uses: Uses) -> HoldingProcess:
+def _row(facts: Facts, ruling: Ruling, uses: Uses) -> ListedProcess:
     reading = read_memory(facts.pid)
     try:
         owner = pwd.getpwuid(facts.uid).pw_name
@@ -99,4 +99,4 @@ def _row(facts: Facts, ruling: Ruling, uses: Uses) -> HoldingProcess:
         owner = str(facts.uid)
     age, command = round(max(time.time() - facts.started, 0), 1), " ".join(facts.command) or facts.name
     memory = reading.share if reading else None
-    return HoldingProcess(facts.pid, *ruling, memory, *_gpu_figures(uses), owner, age, command, facts.started)
+    return ListedProcess(facts.pid, *ruling, memory, *_gpu_figures(uses), owner, age, command, facts.started)

@@ -13,7 +13,7 @@ from labkit.views.hangs import describe_stacks
 _WITHDRAW_AFTER = 3.0
 
 
-class News:
+class Announcer:
     def __init__(self) -> None:
         self._notes_told = 0
         self._announced: dict[tuple[str, str | None], float] = {}
