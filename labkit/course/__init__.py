@@ -13,8 +13,11 @@ from labkit.course.graphs import draw_graph, graph_bytes
 from labkit.course.mysteries import guess, investigate, shape_chart
 from labkit.course.photos import photo_paths, write_image_folder, write_photos
 from labkit.course.recordings import begin
-from labkit.course.seat import baseline, fit_to_memory
+from labkit.course.seat import baseline, fit_to_memory, scratch_folder
+from labkit.course.skipped_cells import watch_for_skipped_cells
 from labkit.course.threads import wait_for_idle_threads
+
+watch_for_skipped_cells()
 
 __all__ = [
     "baseline",
@@ -31,6 +34,7 @@ __all__ = [
     "limit_device",
     "photo_paths",
     "pick_device",
+    "scratch_folder",
     "shape_chart",
     "wait_for_idle_threads",
     "write_corpus",

@@ -11,11 +11,11 @@ import torch
 from labkit.api.run import Run
 from labkit.api.trial import compare
 from labkit.course.exercises import EXERCISES, Exercise
-from labkit.course.recordings import stand_ins
+from labkit.course.recordings import replayed_runs
 from labkit.course.seat import safe_budget
+from labkit.course.verdict import describe_verdict
 from labkit.model.errors import LabkitError
 from labkit.model.units import format_size
-from labkit.views.document import Paragraph
 from labkit.views.notebook import show_blocks
 
 _TIME_LIMIT = 90
@@ -27,14 +27,14 @@ class Verdict:
     message: str
 
     def _ipython_display_(self) -> None:
-        show_blocks([Paragraph(("Solved. " if self.passed else "Not yet. ") + self.message, strong=True)])
+        show_blocks([describe_verdict(self.passed, "Solved." if self.passed else "Not yet.", self.message)])
 
 
 def check(name: str, yours: Callable[..., Any]) -> Verdict:
     """Run `yours` on fresh data beside a known solution, and judge it. A wrong answer never raises."""
     if name not in EXERCISES:
         raise LabkitError(f"There is no exercise {name!r}. Choose from: {', '.join(EXERCISES)}.")
-    if stand_ins:
+    if replayed_runs:
         return Verdict(False, "This machine cannot measure the fault. Compare your fix with the solution.")
     exercise, seed = EXERCISES[name], random.SystemRandom().randrange(2**31)
     with tempfile.TemporaryDirectory(prefix="exercise-") as folder:
@@ -50,26 +50,52 @@ def check(name: str, yours: Callable[..., Any]) -> Verdict:
             view=exercise.view,
         )
     complaint = _complaint(exercise, *runs.values())
-    return Verdict(complaint is None, complaint or exercise.success)
+    return Verdict(complaint is None, (complaint or exercise.success).strip())
 
 
 def _complaint(exercise: Exercise, yours: Run, target: Run) -> str | None:
     if target.outcome != "finished":
         return "The known solution failed here, so yours cannot be judged. Run `labkit check`."
-    if yours.outcome in ("error", "killed"):
-        return "Your code failed; its error is above."
     if yours.outcome != "finished":
-        return f"It did not get to the end. {exercise.hint}"
+        return _why_unfinished(exercise, yours)
     if yours.value is None:
-        return "Your code exited, or returned something that is no result. Return what the starter does."
+        return "Your code exited, or its result cannot be read. Return the same as the original code."
     (results, flaw), (expected, _) = yours.value, target.value
     if not _are_equal(results, expected):
         return "The results have changed. Keep the work as it is, and change only how it is done."
-    if max((len(sample.workers) for sample in yours.trace.samples), default=0) < exercise.workers:
-        return f"Keep the {exercise.workers} workers: without them the job would be slow."
-    if (excess := yours.trace.peak - target.trace.peak) > exercise.allowance:
-        return f"It takes {format_size(excess)} more than the target. {exercise.hint}"
-    return f"{flaw} {exercise.hint}" if flaw else None
+    return flaw or _excess_memory(exercise, yours, target)
+
+
+def _why_unfinished(exercise: Exercise, yours: Run) -> str:
+    match yours.outcome:
+        case "hung":
+            return f"It hung. {exercise.hang_hint}"
+        case "over-budget" | "out-of-memory":
+            return f"It ran out of memory. {_memory_hint(exercise, yours)}"
+        case "time-limit":
+            return f"It did not finish within {_TIME_LIMIT} seconds."
+        case "killed":
+            return "Your process was killed. Did it send a signal to itself, or to its own process group?"
+        case _:
+            return "Your code failed. Its error is above."
+
+
+def _excess_memory(exercise: Exercise, yours: Run, target: Run) -> str | None:
+    in_worker = (yours.trace.worker_peak or 0) - (target.trace.worker_peak or 0)
+    for subject, excess, allowance in (
+        ("A worker", in_worker, exercise.worker_allowance),
+        ("It", yours.trace.peak - target.trace.peak, exercise.allowance),
+    ):
+        if allowance is not None and excess > allowance:
+            return (
+                f"{subject} takes {format_size(excess)} more than the target. {_memory_hint(exercise, yours)}"
+            )
+    return None
+
+
+def _memory_hint(exercise: Exercise, yours: Run) -> str:
+    hints = (exercise.hints_by_cause.get(finding.cause) for finding in yours.report.findings)
+    return next(filter(None, hints), exercise.memory_hint)
 
 
 def _are_equal(results: Any, expected: Any) -> bool:

@@ -19,7 +19,7 @@ _TOPICS = 10
 
 
 def corpus_records(count: int, records_per_topic: int) -> Iterator[dict[str, Any]]:
-    """Records of about 0.8 KB, sorted by topic as a crawl's are. Word frequencies follow Zipf's law."""
+    """Records of about 0.8 KB, sorted by topic. Word frequencies follow Zipf's law."""
     random = np.random.default_rng(0)
     words = ["".join(random.choice(_SYLLABLES, random.integers(1, 4))) for _ in range(_VOCABULARY)]
     weights = 1 / np.arange(1, _VOCABULARY + 1)

@@ -64,13 +64,13 @@ def _copy_on_write() -> Sketch:
 
 
 def _forked_pool() -> Sketch:
-    sketch = Sketch("a forked worker has the record of OpenCV's pool, but not its threads", 47)
+    sketch = Sketch("a forked worker has the list of OpenCV's threads, but not the threads", 47)
     for left, title, has_helpers in ((1, "Parent, after the preview", True), (59, "Forked worker", False)):
         sketch.write((left + 20, 44.3), title, bold=True, size=15)
         sketch.box((left, 9), (40, 32.5), "white", MUTED)
         sketch.write((left + 20, 39.2), "memory", MUTED)
         sketch.tile(
-            (left + 2, 29), (36, 8), "OpenCV's record of its pool:\n“3 helpers, all asleep”", FAINT, INK
+            (left + 2, 29), (36, 8), "OpenCV's list of its threads:\n“3 helpers, all asleep”", FAINT, INK
         )
         sketch.write((left + 20, 22.4), "threads", MUTED)
         sketch.tile((left + 2, 12), (8.1, 8), "main", INK)
@@ -84,7 +84,7 @@ def _forked_pool() -> Sketch:
     for y, text in ((33, "fork copies\nall memory"), (16, "but only the\ncalling thread")):
         sketch.arrow((42, y), (58, y))
         sketch.write((50, y + 3.6), text)
-    sketch.write((21, 4), "To shrink the pool, OpenCV wakes a\nhelper and waits for it to leave.")
+    sketch.write((21, 4), "To shrink the pool, OpenCV wakes a\nhelper and waits for it to end.")
     sketch.write((79, 4), "Here no helper can wake,\nso the wait never ends.", BROKEN, bold=True)
     return sketch
 
@@ -95,14 +95,14 @@ def _chain_of_references() -> Sketch:
     sketch.tile((26, 13), (14, 8), "a tensor", INK)
     sketch.arrow((19.3, 17), (25.7, 17))
     for y, held, cut in (
-        (22, "its whole storage,\nhowever little it shows", ".item() or .clone()\nof what you need"),
+        (22, "its whole storage,\neven if it is a small slice", ".item() or .clone()\nof what you need"),
         (4, "its graph, with every\nsaved activation", "torch.no_grad()\nor .detach()"),
     ):
         sketch.arrow((40.3, 17), (47.7, y + 4), BROKEN)
         sketch.tile((48, y), (27, 8), held, BROKEN)
         sketch.write((77.5, y + 4), cut, FIXED, ha="left")
     sketch.write((61.5, 17), "what it keeps alive", BROKEN, bold=True)
-    sketch.write((77.5, 17), "what lets it go", FIXED, bold=True, ha="left")
+    sketch.write((77.5, 17), "what frees it", FIXED, bold=True, ha="left")
     return sketch
 
 
@@ -195,7 +195,7 @@ def _lost_error() -> Sketch:
             sketch.write((x, y + 10), name, MUTED)
     sketch.box((2, 25), (24, 8), "white", BROKEN, "--")
     sketch.write((14, 29), "died of an error", BROKEN)
-    sketch.write((50, 29), "empty, for ever", MUTED)
+    sketch.write((50, 29), "stays empty", MUTED)
     sketch.tile((74, 25), (24, 8), "waits in get()", BROKEN)
     sketch.arrow((73.6, 29), (65.4, 29), BROKEN)
     sketch.write((69.5, 31.3), "waits", BROKEN)

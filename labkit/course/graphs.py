@@ -12,7 +12,7 @@ from labkit.model.units import format_size
 from labkit.probe.autograd import inputs_of, saved_tensors
 from labkit.views.style import BROKEN, FAINT, INK, MUTED
 
-_PLUMBING = ("AccumulateGrad", "TBackward0")
+_NOT_DRAWN = ("AccumulateGrad", "TBackward0")
 _FAMILIAR_NAMES = {"Addmm": "Linear", "Relu": "ReLU"}
 _MOST_COLUMNS = 8
 _ROW = 15
@@ -42,12 +42,16 @@ def draw_graph(outputs: Mapping[str, torch.Tensor], model: torch.nn.Module | Non
     width = pitch - 3.5
     sketch = Sketch(f"the graph behind {' and '.join(outputs)}", _ROW * len(rows) + 1)
     places: dict[Any, Point] = {}
+    drawn: list[Any] = []
     for row, ((name, tensor), nodes) in enumerate(zip(outputs.items(), rows, strict=True)):
         y = _ROW * (len(rows) - 1 - row) + 6.5
         for node in nodes:
             x = 2.5 + pitch * columns[node]
             places[node] = (x + width, y + 3.5)
-            _draw_node(sketch, (x, y), width, node, model)
+            # Two operations can save the same tensor. It counts for the first of them.
+            held = _saved_bytes([*drawn, node], model) - _saved_bytes(drawn, model)
+            drawn.append(node)
+            _draw_node(sketch, (x, y), width, node, held, shares=_saved_bytes([node], model) > held)
             for source in _drawn_inputs(node):
                 sketch.arrow(places[source], (x, y + 3.5), MUTED)
         x = 2.5 + pitch * (columns[tensor.grad_fn] + 1)
@@ -57,13 +61,13 @@ def draw_graph(outputs: Mapping[str, torch.Tensor], model: torch.nn.Module | Non
     return sketch
 
 
-def _draw_node(sketch: Sketch, corner: Point, width: float, node: Any, model: torch.nn.Module | None) -> None:
-    held = _saved_bytes([node], model)
+def _draw_node(sketch: Sketch, corner: Point, width: float, node: Any, held: int, shares: bool) -> None:
     name = re.sub(r"Backward\d*$", "", type(node).__name__)
-    fill, ink = (BROKEN, "white") if held else (FAINT, INK)
+    fill, ink = (BROKEN, "white") if held or shares else (FAINT, INK)
     sketch.tile(corner, (width, 7), _FAMILIAR_NAMES.get(name, name), fill, ink)
     below = (corner[0] + width / 2, corner[1] - 2.5)
-    sketch.write(below, f"holds {format_size(held)}" if held else "holds nothing", BROKEN if held else MUTED)
+    caption = f"holds {format_size(held)}" if held else "shares its input" if shares else "holds nothing"
+    sketch.write(below, caption, BROKEN if held else MUTED)
 
 
 def _nodes_behind(starts: list[Any]) -> list[Any]:
@@ -82,7 +86,7 @@ def _nodes_behind(starts: list[Any]) -> list[Any]:
 
 
 def _is_drawn(node: Any) -> bool:
-    return type(node).__name__ not in _PLUMBING
+    return type(node).__name__ not in _NOT_DRAWN
 
 
 def _drawn_inputs(node: Any) -> list[Any]:

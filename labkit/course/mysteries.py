@@ -1,6 +1,8 @@
 """Compare a student's guess with the diagnosis, and chart what a curve's shape suggests."""
 
-from collections.abc import Callable
+import difflib
+import re
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -8,8 +10,10 @@ from labkit.api.run import Run
 from labkit.api.trial import run_all, trial_settings
 from labkit.course.seat import safe_budget
 from labkit.course.sketch import Sketch
+from labkit.course.verdict import describe_verdict
 from labkit.diagnosis.causes import CAUSES
-from labkit.model.report import HANG_CAUSES
+from labkit.model.report import HANG_CAUSES, Report
+from labkit.model.trace import outcome_in_words
 from labkit.model.units import GB
 from labkit.recording.targets.call_pickling import pack_call
 from labkit.views.document import Paragraph
@@ -28,16 +32,16 @@ _SHAPES = (
         _X,
         BROKEN,
         "A straight line",
-        "Something keeps a little\nof every step.",
+        "Something is kept from\nevery step.",
         "retained-graph, pinned-storage,\naccumulated-tensors or -objects,\nprefetch-backlog",
     ),
-    (_X**2, BROKEN, "Ever steeper", "Each step keeps more\nthan the last.", "accumulated-hooks"),
+    (_X**2, BROKEN, "A rising slope", "Each step keeps more\nthan the last.", "accumulated-hooks"),
     (
         np.floor(_X * 4.99) / 4,
         BROKEN,
         "A staircase",
-        "It happens once an epoch.",
-        "leaked-workers or -threads, or\nthe first row in validation",
+        "It happens once per epoch.",
+        "leaked-workers or -threads, or\na leak in validation",
     ),
     (
         _X * 3 % 1,
@@ -56,15 +60,15 @@ _SHAPES = (
     (
         _X**0.5 + 0.05 * np.sin(40 * _X),
         BROKEN,
-        "A ragged climb",
+        "An uneven rise",
         "No variable grows with it.",
         "native-memory",
     ),
     (
         0.3 + 0.05 * _X,
         BROKEN,
-        "Flat, yet it dies",
-        "What runs out is not bytes.",
+        "Flat, but it dies",
+        "It runs out of open files,\nnot of memory.",
         "shared-memory-handles,\nleaked-files",
     ),
     (
@@ -86,7 +90,7 @@ _SHAPES = (
         FIXED,
         "A ramp, then flat",
         "Memory levels off, and the\nsteps go on.",
-        "healthy: a bounded buffer",
+        "healthy: a buffer with a limit",
     ),
 )
 
@@ -97,20 +101,40 @@ def investigate(job: Callable[[], object], label: str) -> Run:
     return run_all({label: pack_call(job, ())}, settings, "auto", detail="nothing")[label]
 
 
-def guess(run: Run, *causes: str) -> None:
+def guess(run: Run, *causes: str | Iterable[str]) -> None:
     """Name the run's causes, or "healthy", and only then see what labkit found."""
-    if not causes or not set(causes) <= set(_ANSWERS):
+    named = _names_in(causes)
+    if unknown := sorted(named - set(_ANSWERS)):
+        close = difflib.get_close_matches(unknown[0], _ANSWERS, 1)
+        advice = f"Did you mean `{close[0]}`?" if close else "The causes are in the chart at the top."
+        show_blocks([Paragraph(f"There is no cause `{unknown[0]}`. {advice}")])
+    elif not named:
         show_blocks([Paragraph('Put your answer in place of "?". The causes are in the chart at the top.')])
-        return
-    found: set[str] = {finding.cause for finding in run.report.findings} or {"healthy"}
-    verdict = (
-        "labkit agrees."
-        if found == set(causes)
-        else "That is part of it."
-        if found > set(causes)
-        else "labkit sees it otherwise."
+    else:
+        report = run.report
+        show_blocks([describe_verdict(*_judge(named, report)), *describe_report(report)])
+
+
+def _names_in(answer: object) -> set[str]:
+    """Capitals, spaces in place of hyphens, and several names in one text or list are all accepted."""
+    if isinstance(answer, Iterable) and not isinstance(answer, str):
+        return {name for part in answer for name in _names_in(part)}
+    parts = re.split(r"[,;+&]|\band\b", str(answer).lower())
+    return {"-".join(re.findall(r"[^\W_]+", part)) for part in parts} - {""}
+
+
+def _judge(named: set[str], report: Report) -> tuple[bool, str]:
+    found = {finding.cause for finding in report.findings}
+    if not found and report.outcome != "finished":
+        return False, f"The run did not finish: {outcome_in_words(report.outcome)}. Fix that first."
+    if not found and not report.is_measured:
+        return False, "labkit could not measure this run, so it cannot judge your answer."
+    if named == (found or {"healthy"}):
+        return True, "labkit agrees."
+    return (
+        False,
+        "Right, but there is another cause." if named < found else "labkit does not agree.",
     )
-    show_blocks([Paragraph(verdict, strong=True), *describe_report(run.report)])
 
 
 def shape_chart() -> Sketch:

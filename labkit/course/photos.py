@@ -37,7 +37,7 @@ def write_photos(count: int) -> list[str]:
 
 
 def write_image_folder(count: int) -> str:
-    """Write `count` tiny JPEG files in one folder a class, ten at most, and return the root."""
+    """Write `count` tiny JPEG files in one folder per class, ten at most, and return the root."""
     root = _new_folder(count)
     for label in range(min(_CLASSES, count)):
         os.mkdir(folder := f"{root}/n{label:08}")

@@ -23,7 +23,7 @@ _FOLDER = Path(__file__).with_name("recorded")
 _NEEDS = {"00": (pss_gap,), "01": (pss_gap,), "02": (pss_gap, opencv_gap), "06": (pss_gap,)}
 
 # By label, the recordings that are shown where this machine cannot run a lesson's trials.
-stand_ins: dict[str, Trace] = {}
+replayed_runs: dict[str, Trace] = {}
 
 
 def begin(lesson: str) -> bool:
@@ -32,9 +32,9 @@ def begin(lesson: str) -> bool:
         raise LabkitError(f"Only lessons {', '.join(_NEEDS)} have recordings, not {lesson!r}.")
     asked = "LABKIT_REPLAY is set." if os.environ.get("LABKIT_REPLAY") else ""
     reason = asked or next(filter(None, (gap() for gap in _NEEDS[lesson])), "")
-    stand_ins.clear()
+    replayed_runs.clear()
     if reason:
-        stand_ins.update(_load(lesson))
+        replayed_runs.update(_load(lesson))
         trial.runner = _replay_or_run
         title = Paragraph("This lesson's plots are recordings, not runs on this machine.", strong=True)
         effect = Paragraph("Editing the code will not change them, and cells under `if live:` are skipped.")
@@ -55,8 +55,8 @@ def save(lesson: str, variables: Iterable[object]) -> None:
 
 
 def _replay_or_run(call: bytes, settings: Settings, display: LiveView, runs: list[Run]) -> None:
-    if settings.label in stand_ins:
-        runs.append(Run(stand_ins[settings.label]))
+    if settings.label in replayed_runs:
+        runs.append(Run(replayed_runs[settings.label]))
     else:
         trial.run_call(call, settings, display, runs)
 

@@ -1,4 +1,4 @@
-"""Wait for a thread pool to fall asleep."""
+"""Wait until a thread pool is idle."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ import psutil
 
 from labkit.system.activity import activity_of
 
-_PATIENCE_SECONDS = 30.0
+_TIMEOUT_SECONDS = 30.0
 
 
 def wait_for_idle_threads() -> None:
@@ -16,9 +16,9 @@ def wait_for_idle_threads() -> None:
     A pool's threads spin for a while after a job, and for longer on a busy machine, so no fixed pause
     is always enough.
     """
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    quiet_looks = 0
-    while quiet_looks < 3 and time.monotonic() < deadline:
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    quiet_checks = 0
+    while quiet_checks < 3 and time.monotonic() < deadline:
         time.sleep(0.02)
         others = {thread.id for thread in psutil.Process().threads()} - {threading.get_native_id()}
-        quiet_looks = 0 if any(activity_of(other) == "running" for other in others) else quiet_looks + 1
+        quiet_checks = 0 if any(activity_of(other) == "running" for other in others) else quiet_checks + 1

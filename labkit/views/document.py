@@ -108,6 +108,7 @@ class Labelled:
 @dataclass(frozen=True)
 class Callout:
     blocks: Sequence["Block"]
+    colour: str = BROKEN
 
     def as_text(self, width: int) -> str:
         first, *rest = (block.as_text(width - 2) for block in self.blocks)
@@ -115,7 +116,9 @@ class Callout:
 
     def as_html(self) -> str:
         inner = "".join(block.as_html() for block in self.blocks)
-        return f'<div style="border-left:4px solid {BROKEN};padding:.1em .9em;margin:.7em 0">{inner}</div>'
+        return (
+            f'<div style="border-left:4px solid {self.colour};padding:.1em .9em;margin:.7em 0">{inner}</div>'
+        )
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,13 @@
 # - to read RSS, PSS and USS, and which of them you may add up
 #
 # **Needs** five minutes and 1 GB of memory. No GPU, and nothing is downloaded.
+#
+# **To run a cell,** click in it and press **Shift + Enter**. Work from top to bottom. The results that you see now are
+# from a saved run, and yours will replace them. You can run any cell again. If you skip a cell that a later one needs,
+# a message tells you which cell to run.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -28,7 +32,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import labkit
 from labkit import course
 
-live = course.begin("00")  # False where this machine cannot show it; the plots are then recordings
+live = course.begin("00")  # False if this machine cannot run the lesson. The plots are then recordings.
 
 # %% [markdown]
 # ## Watch a loop fail
@@ -38,6 +42,7 @@ live = course.begin("00")  # False where this machine cannot show it; the plots 
 
 # %%
 def train(save_outputs=True, steps=600):
+    torch.set_num_threads(1)  # so that a class can share a machine
     model = nn.Linear(512, 1000)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     saved = []
@@ -51,8 +56,9 @@ def train(save_outputs=True, steps=600):
 
 
 # %% [markdown]
-# `labkit.trial` runs a function in a child process, and plots its memory. At the budget it ends that process,
-# as the system would at the real limit, so your kernel is always safe. Interrupt (■) stops a trial too.
+# `labkit.trial` runs a function in a child process, and plots its memory. `max_memory` is the *budget*. If the process
+# exceeds it, labkit ends the process, as Linux does when memory is full. So the notebook's own process, the *kernel*,
+# is safe. The Interrupt button (■) also stops a trial.
 #
 # The first trial takes a few seconds to start. Later ones start at once.
 
@@ -60,9 +66,16 @@ def train(save_outputs=True, steps=600):
 broken = labkit.trial(train, label="broken", max_memory="600MB")
 
 # %% [markdown]
-# The loop needed no extra call: labkit counts its steps by itself. *Growth* is the rise from just before the first
-# step, so it leaves imports and set-up out.
+# The loop needed no extra call: labkit counts its steps by itself. *Growth* is how much memory has risen since
+# just before the first step. It does not include imports and set-up.
 #
+# Every run has a report, which names the variable and the line. In a report, `<cell 3>:12` means line 12 of the cell
+# that has `[3]` on its left. To see line numbers, choose View > Show Line Numbers.
+
+# %%
+broken.report
+
+# %% [markdown]
 # ## Compare it with a fix
 #
 # `labkit.compare` takes earlier runs and new functions. In every lesson, **broken is orange** and **fixed is
@@ -72,16 +85,16 @@ broken = labkit.trial(train, label="broken", max_memory="600MB")
 runs = labkit.compare({"broken": broken, "fixed": lambda: train(save_outputs=False)}, max_memory="600MB")
 
 # %% [markdown]
-# Every lesson states its claims as assertions on what it has just measured. If a cell like this one passes,
+# Every lesson checks its claims with assertions on what it has just measured. If a cell like this one shows no error,
 # the text is true on your machine.
 
 # %%
-assert broken.outcome == "over-budget", "saving the outputs should pass the budget"
-assert runs["fixed"].outcome == "finished", "the fixed loop should stay within it"
-assert runs["fixed"].trace.growth < broken.trace.growth / 3
+assert broken.outcome == "over-budget", "The loop that saves its outputs should exceed the budget."
+assert runs["fixed"].outcome == "finished", "The fixed loop should stay within the budget."
+assert runs["fixed"].trace.growth < broken.trace.growth / 3, "The fixed loop should grow far less."
 
 # %% [markdown]
-# The numbers behind a plot are a pandas DataFrame, with one row for each sample.
+# You can get a plot's numbers as a pandas DataFrame, with one row per measurement.
 
 # %%
 broken.to_frame().tail(3).round(1)
@@ -89,7 +102,7 @@ broken.to_frame().tail(3).round(1)
 # %% [markdown]
 # ## RSS, PSS and USS
 #
-# A DataLoader's workers are separate processes. On Linux one usually starts as a *fork*: a clone that shares its
+# A DataLoader's workers are separate processes. On Linux, a worker usually starts as a *fork*: a copy that shares its
 # parent's memory, in blocks of 4 KB called *pages*. So "how much memory does this worker use?" has three answers:
 # its resident (RSS), proportional (PSS) and unique (USS) set size. They differ in how they count a shared page.
 
@@ -104,6 +117,7 @@ course.diagram("shared pages")
 
 # %%
 def read_with_workers():
+    torch.set_num_threads(1)
     dataset = TensorDataset(torch.ones(75_000, 1000))
     for _ in DataLoader(dataset, batch_size=100, num_workers=2, multiprocessing_context="fork"):
         pass
@@ -119,11 +133,12 @@ table.loc["sum"] = table.sum()
 table.round().astype("Int64")
 
 # %%
-assert table.rss_mb["sum"] > 2 * reading.trace.peak / 1e6, "RSS should count the shared tensor three times"
-assert table.rss_mb["worker 0"] > 300 > 3 * table.uss_mb["worker 0"], "a worker should own little of its RSS"
+assert table.rss_mb["sum"] > 2 * reading.trace.peak / 1e6, "RSS should count the shared tensor three times."
+assert table.rss_mb["worker 0"] > 300 > 3 * table.uss_mb["worker 0"], "A worker should share most of its RSS."
 
 # %% [markdown]
-# By RSS, each process has the whole tensor, and the sum is far more than the plot's. There is only one copy.
+# RSS counts the whole tensor in each process. So the sum of RSS is far higher than the line in the plot. In fact,
+# there is only one copy of the tensor.
 #
 # | figure | a shared page counts | use it to ask |
 # | :-- | :-- | :-- |
@@ -131,14 +146,14 @@ assert table.rss_mb["worker 0"] > 300 > 3 * table.uss_mb["worker 0"], "a worker 
 # | **PSS** | split among those that share it | How much do these processes use *together*? |
 # | **USS** | not at all | What would ending this process free? |
 #
-# labkit's upper plot is a sum of PSS, and its lower one is each worker's USS. Both leave out file cache,
-# which the system can drop at any time. The upper one lies a little above this table's sum. Trials are forked
-# from a helper that has PyTorch loaded, and the plot counts all that they share with it.
+# labkit's upper plot shows the sum of PSS, and its lower plot shows each worker's USS. Neither includes the file cache,
+# which Linux can free at any time. The upper plot is a little higher than the sum of PSS in this table. The reason is
+# that a trial shares PyTorch's memory with a helper process of labkit, and the plot counts that memory in full.
 #
 # ## Watch your own code
 #
 # `labkit.monitor` records the kernel itself, and the workers that it starts. It only watches, and your
-# variables are there afterwards. If memory grows, it names the variable and the line:
+# variables still exist afterwards. If memory grows, it names the variable and the line:
 # [07 · Diagnose your own](07_diagnose_your_own.ipynb) shows how.
 
 # %%
@@ -146,23 +161,24 @@ with labkit.monitor(label="in this kernel") as run:
     train(save_outputs=False, steps=300)
 
 # %%
-assert (run.outcome, run.trace.steps) == ("finished", 300)
+assert (run.outcome, run.trace.steps) == ("finished", 300), "The monitor should count all 300 steps."
 
 # %% [markdown]
 # ## The lessons
 #
-# Each stands alone, and takes about 25 minutes.
+# A training job can fail in three ways: its memory **grows**, it **does not fit**, or it **stands still**. You can take
+# the lessons in any order. Each one takes about 25 minutes.
 #
-# | lesson | the symptom |
-# | :-- | :-- |
-# | [01 · The worker list leak](01_worker_list_leak.ipynb) | RAM rises through the epoch, but only with workers. |
-# | [02 · The OpenCV deadlock](02_opencv_deadlock.ipynb) | Training stands still, with no error and an idle CPU. |
-# | [03 · Graph-retained features](03_graph_retained_features.ipynb) | You keep a few kilobytes a step, and lose megabytes. |
-# | [04 · Appended GPU tensors](04_appended_gpu_tensors.ipynb) | Evaluation runs out of memory part of the way through. |
-# | [05 · A corpus larger than RAM](05_corpus_larger_than_ram.ipynb) | A few hundred megabytes on disk become gigabytes in memory. |
-# | [06 · Leftover processes](06_leftover_processes.ipynb) | The job is dead, and its memory is still taken. |
-# | [07 · Diagnose your own](07_diagnose_your_own.ipynb) | Your own loop grows or hangs, and you do not know why. |
-# | [08 · Mysteries](08_mysteries.ipynb) | Ten loops with no label. Read the plot, and name the cause. |
-# | [09 · One step](09_one_step.ipynb) | Nothing leaks, and the step still does not fit. |
-# | [10 · Sudden peaks](10_sudden_peaks.ipynb) | It ran for an hour, and died in one step. |
-# | [11 · Who waits for whom](11_who_waits_for_whom.ipynb) | The job stands still, and no DataLoader is to blame. |
+# | the failure | lesson | the symptom |
+# | :-- | :-- | :-- |
+# | **It grows** | [01 · The worker list leak](01_worker_list_leak.ipynb) | RAM rises during the epoch, but only with workers. |
+# | | [03 · Graph-retained features](03_graph_retained_features.ipynb) | You keep a few kilobytes per step, and lose megabytes. |
+# | | [04 · Appended GPU tensors](04_appended_gpu_tensors.ipynb) | Evaluation runs out of memory before it ends. |
+# | **It does not fit** | [05 · A corpus larger than RAM](05_corpus_larger_than_ram.ipynb) | A few hundred megabytes on disk become gigabytes in memory. |
+# | | [06 · Leftover processes](06_leftover_processes.ipynb) | The job is dead, and its memory is still in use. |
+# | | [09 · One step](09_one_step.ipynb) | Nothing leaks, and the step still does not fit. |
+# | | [10 · Sudden peaks](10_sudden_peaks.ipynb) | It ran for an hour, and died in one step. |
+# | **It stands still** | [02 · The OpenCV deadlock](02_opencv_deadlock.ipynb) | A DataLoader stops, with no error and an idle CPU. |
+# | | [11 · Who waits for whom](11_who_waits_for_whom.ipynb) | The job stops, and the cause is not a DataLoader. |
+# | **Practice** | [07 · Diagnose your own](07_diagnose_your_own.ipynb) | Your own loop grows or hangs, and you do not know why. |
+# | | [08 · Mysteries](08_mysteries.ipynb) | Ten loops with no explanation. Read the plot, and name the cause. |

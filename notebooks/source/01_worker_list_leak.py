@@ -14,7 +14,7 @@
 # **Needs** Linux. No GPU. About 25 minutes to read, two minutes to run, and 1.5 GB of memory.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -39,7 +39,7 @@ from torch.utils.data import DataLoader, Dataset
 import labkit
 from labkit import course
 
-live = course.begin("01")  # False where this machine cannot show it; the plots are then recordings
+live = course.begin("01")  # False if this machine cannot run the lesson. The plots are then recordings.
 SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
 
 # %% [markdown]
@@ -48,7 +48,7 @@ SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
 # A list of paths and a list of labels: most Datasets start like this.
 #
 # Decoding half a million JPEG files would take minutes. So this Dataset **reads every path, but skips the
-# decoding**, and the loop has no model. Neither has a part in the leak. A run further down decodes real files.
+# decoding**, and the loop has no model. Decoding and the model play no part in the leak. A later run decodes real files.
 
 # %%
 COUNT = int(500_000 * SCALE)
@@ -89,8 +89,8 @@ broken = labkit.trial(lambda: read_all(Photos(COUNT)), label="broken: 4 workers"
 # %% [markdown]
 # Memory rises, and the lower plot shows where: in every worker, by the same amount. Then it levels off.
 #
-# Turn one knob, the number of workers. The last run is a control with as many items but no paths, which
-# shows what four workers cost by themselves.
+# Change one setting: the number of workers. The last run is a *control*. It has the same number of items but no paths,
+# so it shows what four workers cost by themselves.
 
 
 # %%
@@ -115,8 +115,8 @@ knob = labkit.compare(
 # %%
 four, two, none, control = (run.trace for run in knob.values())
 copied = four.worker_peak - control.worker_peak
-assert copied > 80 * COUNT, "each worker should copy at least 80 bytes a path"
-assert four.growth > two.growth + copied > none.growth + 2 * copied, "every worker should add its own copy"
+assert copied > 80 * COUNT, "Each worker should copy at least 80 bytes per path."
+assert four.growth > two.growth + copied > none.growth + 2 * copied, "Every worker should add its own copy."
 
 # %% [markdown]
 # ## What happened
@@ -124,15 +124,15 @@ assert four.growth > two.growth + copied > none.growth + 2 * copied, "every work
 # `fork` gives a worker the parent's memory without copying it. The two share each 4 KB page until one of them
 # writes to it, and only then does Linux copy that page. This is *copy-on-write*.
 #
-# But Python keeps a reference count inside every object, and `path = self.paths[index]` adds one to it. **To
-# read an object is to write to its page.**
+# But Python keeps a reference count inside every object, and `path = self.paths[index]` adds one to it. **So
+# reading an object writes to its page.**
 
 # %%
 course.diagram("copy-on-write")
 
 # %% [markdown]
-# We can see this without PyTorch. Fork a child, let it do nothing but look at some of the paths, and measure
-# how much memory becomes its own.
+# We can see this without PyTorch. Fork a child, let it read some of the paths, and measure
+# how much memory Linux copies for it.
 
 # %%
 paths = list(course.photo_paths(COUNT))
@@ -151,69 +151,77 @@ if live:
         copies = fresh_child.map(private_megabytes_after, [int(share * COUNT) for share in shares], 1)
     for share, megabytes in zip(shares, copies, strict=True):
         print(f"Reading {share:6.1%} of the paths copies {megabytes:3.0f} MB.")
-    assert copies[0] < copies[-1] / 5, "a few reads should copy little"
-    assert copies[3] > copies[-1] * 0.85, "reading a tenth of the paths should copy nearly all of them"
+    assert copies[0] < copies[-1] / 5, "A few reads should copy little."
+    assert copies[3] > copies[-1] * 0.85, "Reading a tenth of the paths should copy nearly all of them."
 paths.clear()
 
 # %% [markdown]
 # ### Why it levels off
 #
-# A page holds some forty paths, so a random tenth of the paths touches nearly every page. After that there is
-# nothing left to copy. The ceiling is **workers × the size of the objects**.
+# A page holds about forty paths, so a random tenth of the paths touches nearly every page. After that there is
+# nothing left to copy. The upper limit is **workers × the size of the objects**.
 #
-# With real decoding and a real model, the way up takes hours, and looks like a leak without end. And each
-# epoch starts new workers, which begin again:
+# With real decoding and a real model, the rise takes hours, and looks like a leak without end. And each
+# epoch starts new workers, which copy the pages again:
 
 # %%
-epochs = labkit.trial(
-    lambda: read_all(Photos(COUNT), workers=2, epochs=2), label="broken: 2 epochs", max_memory=BUDGET
+epochs = labkit.compare(
+    {
+        "broken: 2 epochs": lambda: read_all(Photos(COUNT), workers=2, epochs=2),
+        "1 epoch": knob["broken: 2 workers"],
+    },
+    max_memory=BUDGET,
 )
 
 # %%
-assert epochs.trace.peak < 1.3 * two.peak, "a second epoch should reach the same ceiling, not a higher one"
+assert epochs["broken: 2 epochs"].trace.peak < 1.3 * two.peak, "The second epoch should not go higher."
 
 # %% [markdown]
-# ### A forecast for the job at the top
+# ### A forecast for the job in the story
 #
-# The cost is in proportion to the paths and to the workers, so we can scale up what we measured. This is a
+# The cost is proportional to the number of paths and of workers, so we can scale up what we measured. This is a
 # forecast, not a measurement.
 
 # %%
-bytes_a_sample = copied / COUNT
-forecast = bytes_a_sample * 10_000_000 * (8 + 1)  # eight copies and the parent's original
-print(f"Measured: each worker copies {bytes_a_sample:.0f} bytes a sample, for its path and its label.")
+bytes_per_sample = copied / COUNT
+forecast = bytes_per_sample * 10_000_000 * (8 + 1)  # eight copies and the parent's original
+print(f"Measured: each worker copies {bytes_per_sample:.0f} bytes per sample, for its path and its label.")
 print(
     f"Forecast: 10 million paths and 8 workers take {forecast / 1e9:.0f} GB, {forecast / 64e9:.0%} of 64 GB."
 )
 
 # %%
-assert 5e9 < forecast < 32e9, "the copies should matter, but fall well short of 64 GB"
+assert 5e9 < forecast < 32e9, "The copies should take several GB, but far less than 64 GB."
 
 # %% [markdown]
 # So the copies can push a machine that is nearly full over its limit, but they do not explain all 64 GB.
-# Longer paths, richer labels or one such job for each GPU would multiply them. The story gives too little to
-# say what held the rest.
+# Longer paths, richer labels or one such job per GPU would make them several times larger. The story does not say
+# enough to tell what used the rest.
 #
 # ## The diagnosis
 #
-# Here we knew where to look. In your own job you would not, so every run carries a report. It was told
-# nothing about this lesson. `labkit run train.py` gives the same report for a script.
+# Here we knew where to look. In your own job you would not know, so every run has a report. labkit writes it from what
+# it measured, and knows nothing about this lesson. `labkit run train.py` gives the same report for a script.
 
 # %%
 broken.report
 
 # %%
 (finding,) = broken.report.findings
-assert (finding.cause, finding.holder) == ("worker-copy-on-write", "dataset.paths")
-assert finding.source.startswith("self.paths =") and finding.forecast.ceiling, (
-    "it should know the line, and the ceiling"
+assert (finding.cause, finding.holder) == ("worker-copy-on-write", "dataset.paths"), (
+    "The report should name the paths."
 )
-assert not knob["no workers"].report.findings and not knob["control: no paths"].report.findings
+assert finding.source.startswith("self.paths =") and finding.forecast.ceiling, (
+    "The report should give the line, and the upper limit."
+)
+assert not knob["no workers"].report.findings and not knob["control: no paths"].report.findings, (
+    "The two healthy runs should have no finding."
+)
 
 # %% [markdown]
 # ## The fix
 #
-# Store the paths so that there is no Python object for each. Two ways:
+# Store the paths without one Python object per path. There are two ways:
 #
 # - **`np.array`** is the usual advice. It stores the characters in one block.
 # - **`labkit.SharedList`** stores any items as bytes in one block, and builds an object only when you read it.
@@ -235,12 +243,16 @@ fixes = labkit.compare(
 
 # %%
 for label in ("fixed: np.array", "fixed: SharedList"):
-    assert fixes[label].trace.worker_peak - control.worker_peak < copied / 4, f"{label} should copy nothing"
-assert fixes["fixed: SharedList"].trace.peak < fixes["fixed: np.array"].trace.peak
+    assert fixes[label].trace.worker_peak - control.worker_peak < copied / 4, (
+        f"In the run {label!r}, the workers should copy almost nothing."
+    )
+assert fixes["fixed: SharedList"].trace.peak < fixes["fixed: np.array"].trace.peak, (
+    "SharedList should be smaller than the array."
+)
 
 # %% [markdown]
-# Both keep the workers small. They differ in what the one copy costs: NumPy gives every path four bytes a
-# character of the *longest* path, so one long path makes them all long.
+# Both keep the workers small. They differ in the size of the shared block. NumPy uses four bytes per
+# character, and pads every path to the length of the *longest* one. So one long path makes the whole array large.
 
 # %%
 some = list(course.photo_paths(10_000))
@@ -250,16 +262,18 @@ sizes = pd.DataFrame(
         container.__name__: [container(items).nbytes / len(items) for items in (some, with_long_path)]
         for container in (np.array, labkit.SharedList)
     },
-    index=["bytes a path", "with one path of 250 characters"],
+    index=["bytes per path", "with one path of 250 characters"],
 )
 sizes.round().astype(int)
 
 # %%
-assert sizes["array"].iloc[1] > 4 * sizes["array"].iloc[0] > 12 * sizes["SharedList"].iloc[1]
+assert sizes["array"].iloc[1] > 4 * sizes["array"].iloc[0] > 12 * sizes["SharedList"].iloc[1], (
+    "One long path should make only the array large."
+)
 
 # %% [markdown]
-# The price of either is that each read builds a new object. That takes a microsecond or so, against
-# milliseconds to decode an image. And a `SharedList` is read-only.
+# With both fixes, each read builds a new object. That takes about a microsecond, while
+# decoding an image takes milliseconds. Also, a `SharedList` is read-only.
 #
 # ## Fixes that do not work
 #
@@ -282,6 +296,7 @@ def read_frozen():
 
 failures = labkit.compare(
     {
+        "broken: list": broken,
         "broken: object array": lambda: read_all(Photos(COUNT, as_object_array)),
         "broken: gc.freeze()": read_frozen,
         "fixed: SharedList": fixes["fixed: SharedList"],
@@ -292,13 +307,13 @@ failures = labkit.compare(
 # %%
 for label in ("broken: object array", "broken: gc.freeze()"):
     assert failures[label].trace.worker_peak - control.worker_peak > copied * 0.7, (
-        f"{label} should still copy"
+        f"In the run {label!r}, the workers should still copy the paths."
     )
 
 # %% [markdown]
 # ## The same leak in `ImageFolder`
 #
-# torchvision's `ImageFolder` keeps a list with one `(path, label)` tuple an image, so it leaks in the same
+# torchvision's `ImageFolder` keeps a list with one `(path, label)` tuple per image, so it leaks in the same
 # way. `labkit.ImageFolder` takes the same arguments, and keeps that list in a `SharedList`.
 #
 # This time the files are real, and **every image that is read is decoded**. We write 100,000 small JPEG files,
@@ -310,7 +325,7 @@ try:
 
     print("Using torchvision's ImageFolder.")
 except ImportError:
-    print("torchvision is not installed, so this class stands in for it, with the same list.")
+    print("torchvision is not installed, so we use a small class that keeps the same list.")
 
     class ImageFolder(Dataset):
         def __init__(self, root, transform):
@@ -348,21 +363,22 @@ folders = labkit.compare(
 
 # %%
 with_list, shared = (run.trace for run in folders.values())
-assert with_list.steps == shared.steps == 120, "both should decode every batch"
-assert with_list.worker_peak > shared.worker_peak + 5e6, "the list should cost each worker megabytes more"
+assert with_list.steps == shared.steps == 120, "Both runs should decode every batch."
+assert with_list.worker_peak > shared.worker_peak + 5e6, "The list should cost each worker several MB more."
 
 # %% [markdown]
-# The gap is smaller here only because the list is: a fifth as many paths, and half as many workers.
+# The difference is smaller than before, because there are only 100,000 paths and two workers.
 #
 # If you write such a class yourself, **sort the class names**, as both of these do. The Dataset in the story
 # numbered them in `os.listdir` order, so its training and validation folders could disagree on the labels.
 #
 # ## Your turn
 #
-# This job reads rows of captions with two workers. Make it take less memory, and keep the workers.
+# This job reads rows of captions with two workers. Stop the workers from copying the rows. They must still do the
+# work of `weigh`.
 #
-# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
-# results as they are.
+# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the results
+# stay the same.
 
 
 # %% tags=["exercise"]
@@ -391,13 +407,14 @@ course.check("captions", total_weight)
 # rows = labkit.SharedList(rows)
 # ```
 #
-# It takes any item that pickles, and reads the generator without ever making the list.
+# It takes any item that can be pickled, and it never builds the list. NumPy arrays of the captions and labels are
+# accepted too, but they take more memory.
 #
 # </details>
 #
 # ### Spot it
 #
-# The same bug, in other clothes. Where is it?
+# This is the same bug in different code. Where is it?
 #
 # ```python
 # self.annotations = json.load(open("instances_train.json"))["annotations"]
@@ -422,7 +439,7 @@ course.check("captions", total_weight)
 #
 # Does the batch size matter? What does `spawn` do to the curve?
 #
-# Earlier runs stay as faint lines, and no setting can pass the budget.
+# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
 
 
 # %%

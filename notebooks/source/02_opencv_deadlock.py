@@ -10,11 +10,11 @@
 # - what `fork` does to a library that has threads
 # - which fixes work, which do not, and which popular one causes the hang
 #
-# **Needs** Linux, and OpenCV from PyPI, which labkit installs (conda-forge's build has another thread pool,
+# **Needs** Linux, and OpenCV from PyPI, which labkit installs (conda-forge's build uses a different thread pool,
 # and does not hang this way). No GPU. About 25 minutes to read, a minute to run, and 1.5 GB of memory.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -35,13 +35,13 @@ from torch.utils.data import DataLoader, Dataset
 import labkit
 from labkit import course
 
-live = course.begin("02")  # False where this machine cannot show it; the plots are then recordings
+live = course.begin("02")  # False if this machine cannot run the lesson. The plots are then recordings.
 _, BUDGET = course.fit_to_memory()
 
 # %% [markdown]
 # ## The broken code
 #
-# **This hang is real, and it is provoked.** With today's OpenCV, that Dataset alone does not hang. We add
+# **This hang is real, but we cause it on purpose.** With today's OpenCV, that Dataset alone does not hang. We add
 # three things that are common in real projects, numbered in the code:
 #
 # 1. The parent uses OpenCV before the workers start, to preview a photo.
@@ -67,9 +67,9 @@ class Photos(Dataset):
 
 
 def preview(photos, threads=4):
-    cv2.setNumThreads(threads)  # 4 is the default on 4 cores; set so that every machine behaves alike
+    cv2.setNumThreads(threads)  # 4 is the default on 4 cores; this makes all machines behave the same
     photos[-1]
-    course.wait_for_idle_threads()  # the moment that you would spend looking at the photo
+    course.wait_for_idle_threads()  # a person would now look at the photo
 
 
 def two_threads(worker_id):
@@ -100,26 +100,26 @@ def train(prepare=preview, start="fork", init=two_threads, batches=200):
 #
 # ## Run it
 #
-# `trial` runs the code in a child process, and ends it once the loader has waited `hang_after` seconds for a
+# `trial` runs the code in a child process, and ends it when the loader has waited `hang_after` seconds for a
 # batch. Your kernel is safe.
 
 # %%
 broken = labkit.trial(train, label="broken", view="progress", hang_after=3, max_memory=BUDGET)
 
 # %%
-assert broken.outcome == "hung", "the loader should hang"
-assert broken.trace.steps == 199, "every batch but the last should arrive"
+assert broken.outcome == "hung", "The loader should hang."
+assert broken.trace.steps == 199, "Every batch except the last should arrive."
 (stuck,) = broken.trace.hang.stuck
-assert (stuck.worker, stuck.activity) == (1, "lock"), "worker 1 should be waiting on a lock"
-assert "cv2.cvtColor" in stuck.place.source, "it should be stuck inside OpenCV"
+assert (stuck.worker, stuck.activity) == (1, "lock"), "Worker 1 should be waiting on a lock."
+assert "cv2.cvtColor" in stuck.place.source, "The worker should be stuck inside OpenCV."
 
 # %% [markdown]
-# Progress stops one batch short. Worker 0 is idle, because it has done its share. Worker 1 has the last
+# Progress stops one batch before the end. Worker 0 is idle, because it has finished its batches. Worker 1 has the last
 # batch, and is waiting on a lock inside `cv2.cvtColor`. A slow worker would show as *working*, or as *waiting
 # for input*. This one uses no CPU, and its wait has no timeout.
 #
-# Now turn one knob: what the workers tell OpenCV. A lot of advice says to call `cv2.setNumThreads(1)` in each
-# worker, so that they do not compete for cores. From here on, side experiments use 50 batches, to save time.
+# Now change one setting: what the workers tell OpenCV. A lot of advice says to call `cv2.setNumThreads(1)` in each
+# worker, so that they do not compete for cores. Most of the later runs use 50 batches, to save time.
 #
 # **Predict.** Which is safer: that call, or no call at all?
 
@@ -133,6 +133,7 @@ knob = labkit.compare(
     {
         "no call in the workers": lambda: train(init=None, batches=50),
         "broken: setNumThreads(1)": lambda: train(init=one_thread, batches=50),
+        "broken: setNumThreads(2)": lambda: train(batches=50),
     },
     view="progress",
     hang_after=3,
@@ -140,17 +141,19 @@ knob = labkit.compare(
 )
 
 # %%
-untouched, advised = knob.values()
-assert untouched.outcome == "finished", "workers that leave the thread count alone should finish"
-assert (advised.outcome, advised.trace.steps) == ("hung", 0), "the advice should hang before the first batch"
-assert "setNumThreads(1)" in advised.trace.hang.stuck[0].place.source, "it should hang in that very call"
+untouched, advised, as_before = knob.values()
+assert untouched.outcome == "finished", "Workers that do not set the thread count should finish."
+assert (advised.outcome, advised.trace.steps) == ("hung", 0), "With setNumThreads(1), no batch should arrive."
+assert "setNumThreads(1)" in advised.trace.hang.stuck[0].place.source, (
+    "The worker should hang inside setNumThreads(1)."
+)
 
 # %% [markdown]
 # The advice *causes* the hang. Without the call the epoch finishes. With it, no batch arrives at all.
 #
 # ## What happened
 #
-# OpenCV splits a large image among a pool of threads. The first such image starts the helper threads, which
+# OpenCV splits the work on a large image among a pool of threads. The first large image starts the helper threads, which
 # then sleep until the next job. Here the preview started three: with the main thread, that makes four.
 
 # %%
@@ -166,7 +169,7 @@ def thread_ids():
     return {thread.id for thread in psutil.Process().threads()}
 
 
-def look():
+def count_threads():
     return len(thread_ids()), cv2.getNumThreads()
 
 
@@ -179,15 +182,15 @@ if live:
     cv2.cvtColor(np.zeros((1200, 1600, 3), np.uint8), cv2.COLOR_BGR2RGB)
     after_large = len(thread_ids() - before)
     with multiprocessing.get_context("fork").Pool(1) as child:
-        real, believed = child.apply(look)
+        real, believed = child.apply(count_threads)
 
     print(f"A small image started {after_small} helper threads, and a large one {after_large}.")
     print(f"The forked child has {real} thread. OpenCV in that child reports {believed}.")
-    assert (after_small, after_large) == (0, 3), "only the large image should start the pool"
-    assert (real, believed) == (1, 4), "the child should inherit the pool's record, but not its threads"
+    assert (after_small, after_large) == (0, 3), "Only the large image should start the pool."
+    assert (real, believed) == (1, 4), "The child should have one thread, although OpenCV reports four."
 
 # %% [markdown]
-# The worker's record of the pool is wrong, which does no harm until OpenCV tries to *shrink* the pool. It
+# In the worker, OpenCV's list of threads is wrong. That does no harm until OpenCV tries to *shrink* the pool. It
 # then waits, in the C library's `pthread_cond_destroy`, for a sleeping helper that the fork did not copy.
 #
 # | the worker calls | OpenCV then | result |
@@ -195,31 +198,33 @@ if live:
 # | nothing | keeps the pool, and the main thread does all the work | finishes |
 # | `setNumThreads(2)` | shrinks the pool at the next large image | hangs at that image |
 # | `setNumThreads(1)` | ends the helpers at once | hangs in that call |
-# | `setNumThreads(0)` | bypasses the pool | finishes |
+# | `setNumThreads(0)` | does not use the pool | finishes |
 #
 # So nothing is special about the last batch, except that it holds the first large photo. With
 # `shuffle=True`, the hang would move from run to run.
 #
 # ## The diagnosis
 #
-# Every run carries a report, which was told nothing about this lesson. For a script of your own,
-# `labkit run train.py` prints the same while the job hangs. The native frames appear where `py-spy` is
-# installed and may attach.
+# Every run has a report. labkit writes it from what it measured, and knows nothing about this lesson.
+# For your own script, `labkit run train.py` prints the same report while the job hangs. The calls in C and C++ appear
+# only if `py-spy` is installed and is allowed to attach to the process.
 
 # %%
 broken.report
 
 # %%
 (finding,) = broken.report.findings
-assert finding.cause == "fork-deadlock" and "cv2.cvtColor" in finding.source
+assert finding.cause == "fork-deadlock" and "cv2.cvtColor" in finding.source, (
+    "The report should name the deadlock and its line."
+)
 
 # %% [markdown]
 # ## The fix
 #
-# The report's edit works only if nothing turns the threads on again, as our `preview` does. We try its two ways
-# further down. First, a fix that leaves the parent alone.
+# The report suggests turning OpenCV's threads off in the parent, or starting the workers in another way. We try both
+# below. Turning the threads off works only if no later code turns them on again, and our `preview` does that.
 #
-# Keep the workers away from the pool. `labkit.opencv_worker_init` calls `cv2.setNumThreads(0)` and
+# First, here is a fix that does not change the parent: stop the workers from using the pool. `labkit.opencv_worker_init` calls `cv2.setNumThreads(0)` and
 # `cv2.ocl.setUseOpenCL(False)`. Pass it as `worker_init_fn`, *in place of* any other thread setting in the
 # workers.
 
@@ -231,18 +236,20 @@ runs = labkit.compare(
 )
 
 # %%
-assert (runs["fixed"].outcome, runs["fixed"].trace.steps) == ("finished", 200), "every batch should arrive"
+assert (runs["fixed"].outcome, runs["fixed"].trace.steps) == ("finished", 200), (
+    "With the fix, every batch should arrive."
+)
 
 # %% [markdown]
-# All 200 batches arrive. The cost is that each image is processed on one thread. That is seldom a loss,
-# since the workers already run side by side, and the parent keeps its pool. The slopes vary with the machine's load.
-# A brief wait on a lock is normal; a deadlock never ends.
+# All 200 batches arrive. The cost is that each image is processed on one thread. That is rarely slower,
+# because the workers already run in parallel, and the parent keeps its pool. (The slopes of the lines depend on how busy the
+# machine is. A short wait on a lock is normal. In a deadlock, the wait never ends.)
 #
-# It also works to give the workers no pool to inherit. In these three runs they still call
+# Another way is to make sure that the workers inherit no pool. In these three runs, the workers still call
 # `setNumThreads(2)`:
 #
-# - **No pool in the parent.** Call `cv2.setNumThreads(0)` before OpenCV's first use. This is the usual
-#   advice, as a line under `import cv2`.
+# - **No pool in the parent.** Call `cv2.setNumThreads(0)` before OpenCV's first use. The usual
+#   advice is to put this line directly after `import cv2`.
 # - **`spawn`** starts each worker as a new Python process.
 # - **`forkserver`** forks workers from a clean process that never ran the preview. It is Linux's default from
 #   Python 3.14.
@@ -260,12 +267,14 @@ cures = labkit.compare(
 
 # %%
 for label, run in cures.items():
-    assert (run.outcome, run.trace.steps) == ("finished", 50), f"{label} should deliver every batch"
+    assert (run.outcome, run.trace.steps) == ("finished", 50), (
+        f"The run {label!r} should deliver every batch."
+    )
 
 # %% [markdown]
 # All three finish. `spawn` and `forkserver` protect you from every library that has threads, but they cost
-# time and memory: each worker imports PyTorch again, which is the long flat start of those two lines, and
-# gets its own copy of the Dataset.
+# time and memory. Each worker gets its own copy of the Dataset, and imports PyTorch again. That import is the long flat
+# start of those two lines.
 #
 # ## Fixes that do not work
 #
@@ -286,6 +295,7 @@ def opencl_off(photos):
 
 failures = labkit.compare(
     {
+        "broken: setNumThreads(2)": as_before,
         "broken: 0 after first use": lambda: train(zero_after_use, batches=50),
         "broken: OpenCL off": lambda: train(opencl_off, batches=50),
     },
@@ -296,13 +306,15 @@ failures = labkit.compare(
 
 # %%
 for label, run in failures.items():
-    assert (run.outcome, run.trace.steps) == ("hung", 49), f"{label} should still hang at the last batch"
-    assert run.trace.hang.stuck[0].activity == "lock", f"{label} should still wait on a lock"
+    assert (run.outcome, run.trace.steps) == ("hung", 49), f"The run {label!r} should hang at the last batch."
+    assert run.trace.hang.stuck[0].activity == "lock", (
+        f"In the run {label!r}, a worker should wait on a lock."
+    )
 
 # %% [markdown]
-# Both hang as before. `setNumThreads(0)` bypasses the pool but does not end its helpers, so the workers still
-# inherit the record, and their own `setNumThreads(2)` brings it back into use. OpenCL is about running on a
-# GPU, and has no part in this pool.
+# Both hang as before. `setNumThreads(0)` stops using the pool, but does not end its threads. So the workers still
+# inherit the wrong list, and their own `setNumThreads(2)` uses the pool again. OpenCL runs code on a
+# GPU, and has nothing to do with this pool.
 #
 # Here is every attempt in one table.
 
@@ -317,10 +329,10 @@ pd.DataFrame(
 # %% [markdown]
 # ## Your turn
 #
-# This job hangs before its first batch. Make it finish, and keep the preview and the workers.
+# This job hangs before its first batch. Make it finish. The two workers must still do the work.
 #
-# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
-# results as they are.
+# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the results
+# stay the same.
 
 
 # %% tags=["exercise"]
@@ -355,7 +367,7 @@ course.check("brightness", total_brightness)
 #
 # ### Spot it
 #
-# The same bug, in other clothes. Where is it?
+# This is the same bug in different code. Where is it?
 #
 # ```python
 # threading.Thread(target=vocabulary.refresh).start()  # holds vocabulary.lock
@@ -380,7 +392,7 @@ course.check("brightness", total_brightness)
 #
 # Which combinations hang, and when?
 #
-# Earlier runs stay as faint lines, and no setting can pass the budget.
+# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
 
 
 # %%

@@ -2,20 +2,20 @@
 # # 03 · Graph-retained features
 #
 # > My GPU memory grows steadily through training. The model returns a small feature vector beside its
-# > prediction. The feature takes no part in the loss; I only collect it, to cluster later. It is a few
-# > kilobytes a step, but I lose megabytes.
+# > prediction. The feature is not used in the loss. I only collect it, to cluster later. It is a few
+# > kilobytes per step, but I lose megabytes.
 #
 # **You will learn**
 #
 # - which part of the graph `backward()` frees, and which part it leaves
-# - to measure what a tensor keeps alive, beside what it shows
+# - to measure how much memory a tensor keeps alive, compared with its own size
 # - to sum losses, and to accumulate gradients, without keeping graphs
 #
 # **Needs** about 25 minutes to read, a minute to run, and 1.5 GB of memory. It uses a GPU if there is one.
 # Without one, the same thing happens in host memory.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -34,8 +34,9 @@ from torch.nn.functional import cross_entropy
 import labkit
 from labkit import course
 
-# Make Linux's allocator give freed tensors back at once, so that the plots show only what is kept.
+# Make Linux's allocator return freed memory at once, so that the plots show only what is kept.
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
+os.environ["OMP_NUM_THREADS"] = "1"  # one thread per trial, so that a class can share a machine
 
 device = course.pick_device()
 SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
@@ -46,7 +47,7 @@ print(f"Tensors go to: {device}")
 # %% [markdown]
 # ## The broken code
 #
-# One trunk feeds two heads. The loss uses the classifier's output, and the loop collects the projector's.
+# The model has a shared part, the *trunk*, and two heads: a classifier and a projector. The loss uses the classifier's output, and the loop collects the projector's.
 
 
 # %%
@@ -80,7 +81,7 @@ def train(keep=lambda feature: feature, width=2048):
 
 
 # %% [markdown]
-# **Predict.** A feature is 256 × 8 floats, or 8 KB, so all 300 come to 2.5 MB. Every step calls `backward()`.
+# **Predict.** A feature is 256 × 8 floats, or 8 KB, so all 300 take 2.5 MB. Every step calls `backward()`.
 # By how much will memory grow?
 #
 # ## Run it
@@ -90,12 +91,12 @@ broken = labkit.trial(train, label="broken", max_memory=budget)
 
 # %%
 kept_bytes = STEPS * 256 * 8 * 4
-assert course.growth(broken) > 100 * kept_bytes, "memory should grow by far more than the features' size"
+assert course.growth(broken) > 100 * kept_bytes, "Memory should grow by far more than the features' size."
 
 # %% [markdown]
-# Hundreds of megabytes, for 2.5 MB of features.
+# Memory grows by hundreds of megabytes, although the features take only 2.5 MB.
 #
-# Turn one knob: the width of the projector's hidden layer. The features stay exactly the same size.
+# Change one setting: the width of the projector's hidden layer. The features stay exactly the same size.
 
 # %%
 knob = labkit.compare(
@@ -104,70 +105,81 @@ knob = labkit.compare(
 
 # %%
 wide, narrow = map(course.growth, knob.values())
-assert wide > 2 * narrow, "growth should follow the hidden layer's width"
+assert wide > 2 * narrow, "A wider hidden layer should cause more growth."
 
 # %% [markdown]
-# The growth follows a layer whose output we never keep.
+# The growth depends on a layer whose output we never keep.
 #
 # ## What happened
 #
-# In the forward pass, each operation saves the tensors that it will need to compute gradients. The result
-# points to that graph through its `grad_fn`. Here is the real graph of one step, read from the tensors:
+# In the forward pass, each operation saves the tensors that it will need to compute gradients. Together, the operations form
+# the *autograd graph*. A result points to its graph through its `grad_fn`. Here is the real graph of one step, read from the tensors:
+
 
 # %%
+def forward_pass(model):
+    inputs, labels = next(batches(1, "cpu"))
+    logits, feature = model(inputs)
+    return {"loss": cross_entropy(logits, labels), "feature": feature}
+
+
 model = Net()
-inputs, labels = next(batches(1, "cpu"))
-logits, feature = model(inputs)
-loss = cross_entropy(logits, labels)
-course.draw_graph({"loss": loss, "feature": feature}, model)
+course.draw_graph(forward_pass(model), model)
 
 # %% [markdown]
-# Neighbours often hold the same tensor: a ReLU saves its output, and the next layer saves that as its input.
-# Now call `backward()`, and look again.
+# A ReLU saves its output, and the next layer saves the same tensor as its input. The picture counts such a tensor once.
+# Now run the step again, and call `backward()` before we draw the graph.
 
 # %%
-loss.backward()
-course.draw_graph({"loss": loss, "feature": feature}, model)
+outputs = forward_pass(model)
+outputs["loss"].backward()
+course.draw_graph(outputs, model)
 
 # %% [markdown]
 # **`backward()` frees only the operations that it runs through.** It never entered the projector's branch, so
-# that branch lives for as long as `feature` does.
+# that branch stays in memory for as long as `feature` does.
 #
-# Returning the feature is harmless, since the next step replaces it. *Keeping* it is the leak. Compare what
-# each tensor shows with what its graph holds:
+# Returning the feature is harmless, since the next step replaces it. *Keeping* it is the leak. Compare
+# each tensor's own size with what its graph holds:
 
 # %%
+loss, feature = outputs["loss"], outputs["feature"]
 candidates = {"feature": feature, "feature.detach()": feature.detach(), "loss, after backward()": loss}
 held = pd.DataFrame(
     [(tensor.nbytes, course.graph_bytes([tensor], model)) for tensor in candidates.values()],
     index=list(candidates),
-    columns=["visible bytes", "graph-held bytes"],
+    columns=["its own bytes", "bytes in its graph"],
 )
 held.map("{:,}".format)
 
 # %%
-a_step, after_detach, after_backward = held["graph-held bytes"]
-assert a_step > 200 * feature.nbytes and after_detach == after_backward == 0
-assert 0.7 < course.growth(broken) / (STEPS * a_step) < 1.5, "one such graph a step should explain the growth"
+per_step, after_detach, after_backward = held["bytes in its graph"]
+assert per_step > 200 * feature.nbytes, "The feature's graph should be far larger than the feature."
+assert after_detach == after_backward == 0, "Nothing should be held after detach() or backward()."
+assert 0.7 < course.growth(broken) / (STEPS * per_step) < 1.5, (
+    "One such graph per step should explain the growth."
+)
 
 # %% [markdown]
 # ## The diagnosis
 #
 # labkit makes that same comparison for every variable of a growing job, and then finds the line that
-# stores into it. The report was told nothing about this lesson; `%%monitor` gives one for any cell of yours.
+# stores into it. It knows nothing about this lesson. Put `%%monitor` at the top of your own cell to get such a report.
 
 # %%
 broken.report
 
 # %%
 (finding,) = broken.report.findings
-assert (finding.cause, finding.holder) == ("retained-graph", "features")
-assert finding.source.startswith("features.append")
+assert (finding.cause, finding.holder) == ("retained-graph", "features"), (
+    "The report should name the list of features."
+)
+assert finding.source.startswith("features.append"), "The report should show the line that appends."
 
 # %% [markdown]
 # ## The fix
 #
-# `feature.detach()` gives the same numbers with no `grad_fn`, so the graph goes at the end of the step.
+# `feature.detach()` gives the same numbers with no `grad_fn`, so the graph is freed at the end of the step.
 
 # %%
 runs = labkit.compare(
@@ -176,21 +188,24 @@ runs = labkit.compare(
 )
 
 # %%
-assert course.growth(runs["fixed: detach()"]) < course.growth(broken) / 4, "detach() should end the growth"
+assert course.growth(runs["fixed: detach()"]) < course.growth(broken) / 4, (
+    "With detach(), the growth should stop."
+)
 
 # %% [markdown]
-# It copies nothing, and takes no time. What you give up is a gradient through the stored features. The list
-# still grows by its visible 8 KB a step, and [lesson 04](04_appended_gpu_tensors.ipynb) is about when that
+# It copies nothing, and takes no time. But you can no longer compute a gradient through the stored features. The list
+# still grows by 8 KB per step. [Lesson 04](04_appended_gpu_tensors.ipynb) shows when such growth
 # matters.
 #
 # ## Fixes that do not work
 #
-# `clone()` and moving to the CPU look as if they cut the tie. But both are differentiable, so the copy points
-# to the original's graph. Without a GPU, `cpu()` does not even copy; with one, the graph stays on the GPU.
+# `clone()` and moving to the CPU seem to separate a tensor from its graph. But both are differentiable, so the copy still points
+# to that graph. Without a GPU, `cpu()` does not even make a copy. With a GPU, the graph stays on the GPU.
 
 # %%
 failures = labkit.compare(
     {
+        "broken": broken,
         "broken: clone()": lambda: train(keep=lambda feature: feature.clone()),
         "broken: cpu()": lambda: train(keep=lambda feature: feature.cpu()),
         "fixed: detach()": runs["fixed: detach()"],
@@ -200,7 +215,9 @@ failures = labkit.compare(
 
 # %%
 for label in ("broken: clone()", "broken: cpu()"):
-    assert course.growth(failures[label]) > 0.7 * course.growth(broken), f"{label} should keep the graphs"
+    assert course.growth(failures[label]) > 0.7 * course.growth(broken), (
+        f"The run {label!r} should keep the graphs."
+    )
 
 # %% [markdown]
 # ## The same bug in validation
@@ -229,16 +246,18 @@ totals = labkit.compare(
 
 # %%
 summed, as_float, without_graph = map(course.growth, totals.values())
-assert summed > 400e6 * SCALE and max(as_float, without_graph) < summed / 4
-assert [finding.holder for finding in totals["broken: total += loss"].report.findings] == ["total"]
+assert summed > 400e6 * SCALE, "The total should keep hundreds of MB alive."
+assert max(as_float, without_graph) < summed / 4, "Each of the two fixes should stop the growth."
+holders = [finding.holder for finding in totals["broken: total += loss"].report.findings]
+assert holders == ["total"], "The report should name the variable `total`."
 
 # %% [markdown]
 # The sum's graph includes the graph of every loss in it, and validation never calls `backward()` to free them.
 # `model.eval()` does not help: it changes dropout and batch normalisation, not autograd.
 #
-# Either fix is enough. So a missing `no_grad()` does not grow by itself; something must also keep the result.
+# Either fix is enough. So a missing `no_grad()` alone does not cause growth. Something must also keep the result.
 #
-# ## Gradient accumulation, done right
+# ## The right way to accumulate gradients
 #
 # To get a large batch from small ones, add up *gradients*, not losses. Each `backward()` adds to `.grad` and
 # frees its graph. Call `step()` and `zero_grad()` once for the whole group.
@@ -272,19 +291,21 @@ groups = labkit.compare(
 
 # %%
 at_once, one_by_one = groups.values()
-assert torch.allclose(at_once.value, one_by_one.value, atol=1e-5), "both should learn the same weights"
+assert torch.allclose(at_once.value, one_by_one.value, atol=1e-5), (
+    "Both versions should learn the same weights."
+)
 peaks = [run.to_frame().filter(regex="allocated|^memory").iloc[:, -1].max() for run in groups.values()]
-assert peaks[0] > peaks[1] + 120, "summing the losses should hold a whole group's graphs at once"
+assert peaks[0] > peaks[1] + 120, "Summing the losses should hold the graphs of a whole group."
 
 # %% [markdown]
-# The weights come out the same, but the second version holds one small batch's graph at a time.
+# Both versions give the same weights, but the second holds the graph of only one small batch at a time.
 #
 # ## Your turn
 #
-# This loop has no list. It trains a model, and keeps a running average of its projected outputs. Stop it growing.
+# This loop has no list. It trains a model, and keeps a running average of its projected outputs. Stop its memory from growing.
 #
-# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
-# results as they are.
+# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the results
+# stay the same.
 
 
 # %% tags=["exercise"]
@@ -319,7 +340,7 @@ course.check("prototype", fit)
 #
 # ### Spot it
 #
-# The same bug, in other clothes. Where is it?
+# This is the same bug in different code. Where is it?
 #
 # ```python
 # for chunk in stream:
@@ -344,7 +365,7 @@ course.check("prototype", fit)
 #
 # Which of these decide how fast it grows?
 #
-# Earlier runs stay as faint lines, and no setting can pass the budget.
+# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
 
 
 # %%
@@ -363,6 +384,6 @@ labkit.explore(
 # %% [markdown]
 # ## Remember
 #
-# 1. A tensor with a `grad_fn` keeps its graph alive. Its own size says nothing about that.
+# 1. A tensor with a `grad_fn` keeps its graph alive. The graph can be far larger than the tensor.
 # 2. `backward()` frees only the branch that it runs through.
-# 3. Whatever outlives the step gets `.detach()`, or `.item()` if it is one number.
+# 3. If you keep a tensor after the step, call `.detach()` on it, or `.item()` if it is one number.

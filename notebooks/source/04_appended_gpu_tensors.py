@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 04 · Appended GPU tensors
 #
-# > Training works, but evaluation dies part of the way through with `CUDA out of memory`. It does less work
+# > Training works, but evaluation dies before its end, with `CUDA out of memory`. It does less work
 # > than training, and a smaller batch does not help. I only collect the predictions, to compute my metrics at
 # > the end.
 #
@@ -15,7 +15,7 @@
 # one. Without one, the same code fills host memory.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -33,8 +33,9 @@ from torch import nn
 import labkit
 from labkit import course
 
-# Make Linux's allocator give freed tensors back at once, so that the plots show only what is kept.
+# Make Linux's allocator return freed memory at once, so that the plots show only what is kept.
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
+os.environ["OMP_NUM_THREADS"] = "1"  # one thread per trial, so that a class can share a machine
 
 device = course.pick_device()
 SCALE = course.fit_to_memory()[0] if device == "cpu" else 1  # 1, unless memory is short
@@ -68,24 +69,26 @@ def evaluate(keep=lambda logits, labels: logits, predictions=None):
 
 
 # %% [markdown]
-# **Predict.** One batch of logits is 1000 × 250 floats, or 1 MB. All 400 come to 400 MB, and the limit leaves
+# **Predict.** One batch of logits is 1000 × 250 floats, or 1 MB. All 400 batches take 400 MB, and the limit leaves
 # 700 MB for them. Will it fit?
 #
 # ## Run it
 #
-# On a GPU this ends in PyTorch's real out-of-memory error. On the CPU, labkit ends it at the budget.
+# On a GPU this ends in PyTorch's real out-of-memory error. On the CPU, labkit ends the run when it exceeds the budget.
 
 # %%
 broken = labkit.trial(evaluate, label="broken", max_memory=budget)
 
 # %%
-assert broken.outcome == ("over-budget" if device == "cpu" else "out-of-memory"), "it should not fit"
-assert course.growth(broken) / broken.trace.steps > 2e6, "each 1 MB batch should cost over 2 MB"
+assert broken.outcome == ("over-budget" if device == "cpu" else "out-of-memory"), (
+    "The loop should run out of memory."
+)
+assert course.growth(broken) / broken.trace.steps > 2e6, "Each batch of 1 MB should cost over 2 MB."
 
 # %% [markdown]
 # Each batch costs about three times its size.
 #
-# Turn one knob: switch autograd off with `torch.no_grad()`.
+# Change one setting: switch autograd off with `torch.no_grad()`.
 
 
 # %%
@@ -98,23 +101,24 @@ knob = labkit.compare({"broken": broken, "no_grad()": evaluate_no_grad}, max_mem
 
 # %%
 no_grad = knob["no_grad()"]
-assert no_grad.outcome == "finished", "without graphs it should fit"
-assert course.growth(no_grad) > 300e6 * SCALE, "but the logits themselves should still pile up"
+assert no_grad.outcome == "finished", "Without graphs, the loop should fit."
+assert course.growth(no_grad) > 300e6 * SCALE, "The logits themselves should still make memory grow."
 
 # %% [markdown]
-# Now it fits, but the line still rises. Three times as much data would end the same way.
+# Now it fits, but the line still rises. With three times as much data, it would run out of memory again.
 #
 # ## What happened
 #
-# PyTorch frees a tensor when the last reference to it goes. A list is a reference. And a tensor holds two
-# things, either of which can be far larger than it looks:
+# PyTorch frees a tensor when nothing refers to it any more. Here the list still refers to it. A tensor keeps two
+# things alive, and each can be far larger than the tensor seems to be:
 
 # %%
 course.diagram("chain of references")
 
 # %% [markdown]
-# `no_grad()` removed the lower one, which is the subject of [lesson 03](03_graph_retained_features.ipynb). The
-# upper one has a trap of its own: a slice is a *view*, a window onto the storage that it came from.
+# `no_grad()` removed the graph, which is the subject of [lesson 03](03_graph_retained_features.ipynb). The
+# *storage* is the block of memory that holds the numbers. A slice is a *view*: it has no storage of its own, and uses that of
+# the tensor that it was cut from.
 
 # %%
 logits = torch.randn(1000, 250)
@@ -129,31 +133,34 @@ candidates = {
 sizes = pd.DataFrame(
     [(tensor.nbytes, tensor.untyped_storage().nbytes()) for tensor in candidates.values()],
     index=list(candidates),
-    columns=["bytes that it shows", "bytes that it keeps alive"],
+    columns=["bytes of its own elements", "bytes that it keeps alive"],
 )
 sizes.map("{:,}".format)
 
 # %%
-assert list(sizes["bytes that it keeps alive"]) == [1_000_000] * 4 + [4_000], "only clone() should let go"
+assert list(sizes["bytes that it keeps alive"]) == [1_000_000] * 4 + [4_000], (
+    "Only clone() should stop using the large storage."
+)
 
 # %% [markdown]
 # ## The diagnosis
 #
-# Every run carries a report, which was told nothing about this lesson. It tells the two apart. In the first
-# run, most of the memory was graphs:
+# Every run has a report. labkit writes it from what it measured, and knows nothing about this lesson. It
+# separates graphs from storage. In the first run, most of the memory was graphs:
 
 # %%
 broken.report
 
 # %% [markdown]
-# Under `no_grad()`, the same line still leaks, for the other reason:
+# Under `no_grad()`, the same line still leaks, but now because of the storage:
 
 # %%
 no_grad.report
 
 # %%
 for run, cause in ((broken, "retained-graph"), (no_grad, "accumulated-tensors")):
-    assert [(finding.cause, finding.holder) for finding in run.report.findings] == [(cause, "predictions")]
+    found = [(finding.cause, finding.holder) for finding in run.report.findings]
+    assert found == [(cause, "predictions")], f"The report should name `predictions`, with the cause {cause}."
 
 # %% [markdown]
 # ## The fix
@@ -164,7 +171,7 @@ for run, cause in ((broken, "retained-graph"), (no_grad, "accumulated-tensors"))
 # | :-- | :-- | :-- |
 # | a metric | one number, with `.item()` | The CPU waits for the GPU at each call. |
 # | every output, and they fit in RAM | `logits.cpu()` | Host memory grows instead. |
-# | every output, however many | a `labkit.TensorSpool`, which is a list on disk | Disk space, and time to write. |
+# | every output, and they do not fit in RAM | a `labkit.TensorSpool`, which is a list on disk | Disk space, and time to write. |
 
 
 # %%
@@ -180,7 +187,7 @@ def evaluate_to_disk():
 
 fixes = labkit.compare(
     {
-        "broken": broken,
+        "broken: no_grad() only": no_grad,
         "cpu()": lambda: evaluate_no_grad(lambda logits, labels: logits.cpu()),
         "fixed: item()": lambda: evaluate_no_grad(count_correct),
         "fixed: TensorSpool": evaluate_to_disk,
@@ -190,25 +197,29 @@ fixes = labkit.compare(
 
 # %%
 for label in ("fixed: item()", "fixed: TensorSpool"):
-    assert course.growth(fixes[label]) < course.growth(no_grad) / 4, f"{label} should stay flat"
-assert fixes["fixed: TensorSpool"].value == STEPS * 1000, "every prediction should come back from the disk"
-assert fixes["cpu()"].trace.growth > 300e6 * SCALE, "cpu() should fill host memory"
-assert (fixes["cpu()"].trace.device_growth or 0) < 100e6, "and leave a device alone"
+    assert course.growth(fixes[label]) < course.growth(no_grad) / 4, (
+        f"In the run {label!r}, memory should stay flat."
+    )
+assert fixes["fixed: TensorSpool"].value == STEPS * 1000, "Every prediction should come back from the disk."
+assert fixes["cpu()"].trace.growth > 300e6 * SCALE, "With cpu(), host memory should grow."
+assert (fixes["cpu()"].trace.device_growth or 0) < 100e6, "With cpu(), a GPU's memory should not grow."
 
 # %% [markdown]
-# `.item()` and the spool stay flat. `.cpu()` only moves the pile: it spares a GPU, and host memory grows
-# instead. Without a GPU it does nothing at all.
+# All four runs use `no_grad()`. With `.item()` and with the spool, memory stays flat. `.cpu()` only moves the tensors: the GPU
+# stays free, and host memory grows instead. Without a GPU it does nothing, so its line is the same as that of
+# "no_grad() only".
 #
 # ## The slice that pins its storage
 #
-# Say that you need only the score of class 0. That is 4 KB a batch. (*Pinned* here means kept alive. It has
+# Suppose that you need only the score of class 0. That is 4 KB per batch. (*Pinned* here means kept alive. It has
 # nothing to do with `pin_memory`.)
 #
-# **Predict.** How much does `logits[:, 0]` save?
+# **Predict.** How much memory do you save if you keep only `logits[:, 0]`?
 
 # %%
 slices = labkit.compare(
     {
+        "all the logits": no_grad,
         "broken: logits[:, 0]": lambda: evaluate_no_grad(lambda logits, labels: logits[:, 0]),
         "fixed: with clone()": lambda: evaluate_no_grad(lambda logits, labels: logits[:, 0].clone()),
     },
@@ -216,21 +227,23 @@ slices = labkit.compare(
 )
 
 # %%
-view, copy = map(course.growth, slices.values())
-assert view > 300e6 * SCALE, "the views should keep every batch of logits"
-assert copy < view / 4, "the copies should not"
-assert [finding.cause for finding in slices["broken: logits[:, 0]"].report.findings] == ["pinned-storage"]
+_, view, copy = map(course.growth, slices.values())
+assert view > 300e6 * SCALE, "The views should keep every batch of logits."
+assert copy < view / 4, "With clone(), the loop should use far less memory than with the views."
+causes = [finding.cause for finding in slices["broken: logits[:, 0]"].report.findings]
+assert causes == ["pinned-storage"], "The report should say that the slices keep their storage."
 
 # %% [markdown]
-# Nothing, until you copy it. The usual case is a transformer's `hidden[:, 0]`, which keeps every token's state.
+# You save nothing until you copy the slice. A common case is a transformer's `hidden[:, 0]`, which keeps the state of every token.
 #
-# On the CPU, such a fix can seem to fail. Small tensors that you keep land in the gaps that large ones leave,
-# and the C allocator can then neither reuse those gaps nor give them back. That is *fragmentation*. The
-# `MALLOC_MMAP_THRESHOLD_` line at the top prevents it: restart the kernel and leave it out, to see for yourself.
+# On the CPU, such a fix can seem to fail. When a large tensor is freed, it leaves a gap. The C allocator puts a small tensor
+# that you keep into that gap. Now the next large tensor does not fit there, and memory grows anyway. That is *fragmentation*.
+# The `MALLOC_MMAP_THRESHOLD_` line at the top prevents it. If you remove that line and restart the kernel, the fixed
+# runs can grow too, and this lesson's assertions can fail.
 #
 # ## Fixes that do not work
 #
-# Two pieces of advice turn up in every discussion of this error.
+# Two pieces of advice appear in every discussion of this error.
 #
 # - **`del` and `torch.cuda.empty_cache()`.** `del` removes one name, and the list still refers to the tensor.
 #   `empty_cache()` gives back only the blocks that PyTorch has *reserved* but no tensor uses.
@@ -253,6 +266,7 @@ def evaluate_with_benchmark():
 
 failures = labkit.compare(
     {
+        "broken": broken,
         "broken: empty_cache()": lambda: evaluate(delete_and_empty_cache),
         "broken: cudnn.benchmark": evaluate_with_benchmark,
         "fixed: item()": fixes["fixed: item()"],
@@ -262,7 +276,7 @@ failures = labkit.compare(
 
 # %%
 for label in ("broken: empty_cache()", "broken: cudnn.benchmark"):
-    assert failures[label].outcome == broken.outcome, f"{label} should fail as before"
+    assert failures[label].outcome == broken.outcome, f"The run {label!r} should fail as the first run did."
 
 # %% [markdown]
 # Both fail as before. Without a GPU that proves little, since neither call has anything to act on. On a GPU the
@@ -271,10 +285,10 @@ for label in ("broken: empty_cache()", "broken: cudnn.benchmark"):
 #
 # ## Your turn
 #
-# This loop collects one number a sample: the probability of its likeliest class. It leaks in two ways. Stop both.
+# This loop collects one number per sample: the probability of its most likely class. It leaks in two ways. Stop both.
 #
-# The check runs your version on fresh data, and draws it against a known solution. Any fix passes that leaves the
-# results as they are.
+# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the results
+# stay the same.
 
 
 # %% tags=["exercise"]
@@ -301,13 +315,13 @@ course.check("confidence", confidences)
 # kept.append(ranked[:, 0].detach().clone())
 # ```
 #
-# Better still, put the loop under `torch.no_grad()`, and take `.amax(1)` in place of sorting.
+# It is even better to put the loop under `torch.no_grad()`, and to use `.amax(1)` in place of sorting.
 #
 # </details>
 #
 # ### Spot it
 #
-# The same bug, in other clothes. Where is it?
+# This is the same bug in different code. Where is it?
 #
 # ```python
 # @functools.cache
@@ -324,8 +338,8 @@ course.check("confidence", confidences)
 #
 # <details><summary>Solution</summary>
 #
-# A tensor is hashed by its identity, so the cache never hits, and keeps every image and every result. Key it by the
-# image's index, and give it a bound.
+# A tensor is hashed by its identity, not by its values. So the cache never finds an earlier result, and it keeps every image and
+# every result. Use the image's index as the key, and limit the size of the cache.
 #
 # </details>
 #
@@ -333,7 +347,7 @@ course.check("confidence", confidences)
 #
 # The story at the top says that a smaller batch does not help. Is that so?
 #
-# Earlier runs stay as faint lines, and no setting can pass the budget.
+# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
 
 
 # %%
@@ -356,6 +370,6 @@ labkit.explore(
 # %% [markdown]
 # ## Remember
 #
-# 1. Memory that rises with every batch is being kept by something. Find the list.
-# 2. Evaluate under `torch.no_grad()`, and keep numbers, not tensors. If you need them all, move or spool them.
+# 1. If memory rises with every batch, something keeps the tensors. Find that list.
+# 2. Evaluate under `torch.no_grad()`, and keep numbers, not tensors. If you need all the tensors, move them to RAM or to disk.
 # 3. A slice keeps its whole storage. `.clone()` the small part that you want.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 05 · A corpus larger than RAM
 #
-# > I have 2 million small records in 10,000 gzipped JSON files, some 200 MB in all. Loaded, they take 5 or
+# > I have 2 million small records in 10,000 gzipped JSON files, about 200 MB in all. Loaded, they take 5 or
 # > 6 GB. If I read them on demand, shuffling opens a whole file for each record. If I read them in order, I
 # > cannot shuffle.
 #
@@ -9,12 +9,12 @@
 #
 # - why data grows on its way from disk to RAM, and by how much
 # - what reading on demand and reading in order each cost
-# - to shuffle a corpus that stays on disk, and why its RSS is no leak
+# - to shuffle a corpus that stays on disk, and why its rising RSS is not a leak
 #
 # **Needs** about 25 minutes to read, a minute to run, 1.5 GB of memory and 300 MB of disk. No GPU.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -27,9 +27,10 @@ import gzip
 import json
 import os
 import random
-import tempfile
+import tempfile  # noqa: F401 (for the exercise)
 import time
 import tracemalloc
+from pathlib import Path
 
 import h5py
 import pandas as pd
@@ -45,22 +46,22 @@ LIMIT = course.baseline() + 450e6 * SCALE  # the baseline is what Python and PyT
 # %% [markdown]
 # ## The broken code
 #
-# We generate a twentieth as many records, each about twice as large: 100,000 in 500 files. They are sorted by
-# topic, as a crawl often is.
+# We generate 100,000 records in 500 files. Each record is about twice as large as in the story. They are sorted by
+# topic, as data from the web often is.
 
 
 # %%
-def inflate(path):
+def decompress(path):
     with gzip.open(path) as file:
         return file.read()
 
 
-folder = tempfile.TemporaryDirectory()  # removed when the kernel shuts down
+folder = course.scratch_folder()  # removed when the kernel shuts down
 PER_FILE = 200
-paths = course.write_corpus(files=int(500 * SCALE), records_per_file=PER_FILE, folder=folder.name)
+paths = course.write_corpus(files=int(500 * SCALE), records_per_file=PER_FILE, folder=folder)
 COUNT, on_disk = len(paths) * PER_FILE, sum(map(os.path.getsize, paths))
 print(f"{COUNT:,} records, {on_disk / 1e6:.0f} MB on disk. One of them:")
-print(inflate(paths[0])[:150].decode(), "…")
+print(decompress(paths[0])[:150].decode(), "…")
 
 # %% [markdown]
 # The obvious Dataset reads everything in `__init__`.
@@ -103,53 +104,57 @@ def epoch(dataset, workers=0):
 broken = labkit.trial(lambda: epoch(LoadEverything(paths)), label="broken", view="time", max_memory=LIMIT)
 
 # %%
-assert broken.outcome == "over-budget" and broken.trace.steps == 0, "it should die before its first batch"
-assert broken.trace.growth > 8 * on_disk
+assert broken.outcome == "over-budget" and broken.trace.steps == 0, (
+    "The job should run out of memory before its first batch."
+)
+assert broken.trace.growth > 8 * on_disk, "The job should use many times the size of its files."
 
 # %% [markdown]
-# It dies before the first batch, having used many times the size of the files.
+# It runs out of memory before the first batch. By then it has used many times the size of the files.
 #
 # ## What happened
 #
-# Two factors multiply. Weigh ten files at each stage:
+# The data grows twice on its way into memory. Measure ten files at each stage:
 
 # %%
 some = paths[:10]
 stages = {"gzip files": sum(map(os.path.getsize, some))}
-stages["JSON text"] = sum(len(inflate(path)) for path in some)
+stages["JSON text"] = sum(len(decompress(path)) for path in some)
 tracemalloc.start()
 loaded = LoadEverything(some)
 stages["Python objects"] = tracemalloc.get_traced_memory()[0]
 tracemalloc.stop()
 
-sizes = pd.DataFrame({"bytes a record": stages}) // len(loaded)
-sizes["× the stage before"] = sizes["bytes a record"] / sizes["bytes a record"].shift()
-sizes["× the files"] = sizes["bytes a record"] / sizes["bytes a record"].iloc[0]
-sizes["GB for 2 million (forecast)"] = sizes["bytes a record"] * 2e6 / 1e9
+sizes = pd.DataFrame({"bytes per record": stages}) // len(loaded)
+sizes["× the stage before"] = sizes["bytes per record"] / sizes["bytes per record"].shift()
+sizes["× the files"] = sizes["bytes per record"] / sizes["bytes per record"].iloc[0]
+sizes["GB for 2 million (forecast)"] = sizes["bytes per record"] * 2e6 / 1e9
 sizes.round(1).map("{:,.4g}".format).replace("nan", "")
 
 # %%
 _, compression, overhead = sizes["× the stage before"]
-assert overhead > 4 and compression > 2, "both factors should matter"
+assert overhead > 4 and compression > 2, "The data should grow at both stages."
 
 # %% [markdown]
 # The first factor is **compression**. The second is **object overhead**: a five-letter word takes 9 bytes in
-# JSON, but about 55 as a Python string, and 8 more for its place in a list. Long texts suffer less than these
-# short words and numbers do.
+# JSON, but about 55 as a Python string, and 8 more for its place in a list. Long texts have less overhead than these
+# short words and numbers.
 #
 # ## The diagnosis
 #
-# Every run carries a report, which was told nothing about this lesson.
+# Every run has a report. labkit writes it from what it measured, and knows nothing about this lesson.
 
 # %%
 broken.report
 
 # %%
 (finding,) = broken.report.findings
-assert (finding.cause, finding.holder) == ("accumulated-objects", "self.records")
+assert (finding.cause, finding.holder) == ("accumulated-objects", "self.records"), (
+    "The report should name the list of records."
+)
 
 # %% [markdown]
-# ## Two ways out that do not work
+# ## Fixes that do not work
 #
 # **Read on demand.** Keep only the paths, and fetch each record when it is asked for. But gzip cannot jump to
 # the middle of a file.
@@ -158,18 +163,18 @@ assert (finding.cause, finding.holder) == ("accumulated-objects", "self.records"
 # %%
 class OnDemand(Dataset):
     def __init__(self, paths):
-        self.paths, self.bytes_inflated = paths, 0
+        self.paths, self.bytes_decompressed = paths, 0
 
     def __len__(self):
         return len(self.paths) * PER_FILE
 
     def __getitem__(self, index):
-        text = inflate(self.paths[index // PER_FILE])
-        self.bytes_inflated += len(text)
+        text = decompress(self.paths[index // PER_FILE])
+        self.bytes_decompressed += len(text)
         return json.loads(text.splitlines()[index % PER_FILE])
 
 
-def microseconds_a_read(dataset, reads=1000):
+def microseconds_per_read(dataset, reads=1000):
     indices = random.sample(range(len(dataset)), reads)
     started = time.process_time()
     for index in indices:
@@ -178,18 +183,20 @@ def microseconds_a_read(dataset, reads=1000):
 
 
 on_demand = OnDemand(paths)
-costs = {"gzip, on demand": microseconds_a_read(on_demand)}
-wasted = 1 - 1000 * sizes["bytes a record"]["JSON text"] / on_demand.bytes_inflated
-print(f"1,000 shuffled reads inflated {on_demand.bytes_inflated / 1e6:.0f} MB, and threw {wasted:.1%} away.")
+on_demand_cost = microseconds_per_read(on_demand)
+wasted = 1 - 1000 * sizes["bytes per record"]["JSON text"] / on_demand.bytes_decompressed
+print(
+    f"1,000 random reads decompressed {on_demand.bytes_decompressed / 1e6:.0f} MB, and wasted {wasted:.1%}."
+)
 
 # %%
-assert wasted > 0.99
+assert wasted > 0.99, "Almost all of the decompressed text should go unused."
 
 # %% [markdown]
-# Memory is flat, but every epoch now inflates the whole corpus 200 times.
+# This uses little memory, but every epoch now decompresses the whole corpus 200 times.
 #
-# **Read in order,** through a shuffle buffer, as streaming loaders do. That wastes nothing. But a record can
-# only swap places with those that are in the buffer with it.
+# **Read in order,** through a shuffle buffer, as streaming loaders do. That wastes nothing. But a record is
+# shuffled only with the records that are in the buffer at the same time.
 #
 # **Predict.** There are ten topics. How many will a batch of 250 hold, with a buffer of 2,000 records?
 
@@ -215,35 +222,36 @@ orders = {
 course.draw_batches(orders, batch_size=250)
 
 # %%
-commonest = []
+largest_share = []
 for order in orders.values():
     batches = pd.Series(order).groupby(lambda row: row // 250)
-    commonest.append(batches.agg(lambda batch: batch.value_counts().max()).mean() / 250)
-assert commonest[0] > 0.7 > commonest[1] > 1.3 * commonest[2], (
-    "only a true shuffle should balance the batches"
+    largest_share.append(batches.agg(lambda batch: batch.value_counts().max()).mean() / 250)
+assert largest_share[0] > 0.7 > largest_share[1] > 1.3 * largest_share[2], (
+    "Only a true shuffle should balance the topics in a batch."
 )
 
 # %% [markdown]
-# In order, the model sees one topic for a long time, and forgets the others. Shuffling the files helps a lot,
-# and is what to do if you must stream. But the mix still drifts, and records of one file still arrive together.
+# If you read in order, the model sees one topic for a long time, and forgets the others. Shuffling the files helps a lot,
+# so do that if you must stream. But the mix of topics still changes during the epoch, and records of one file still arrive together.
 #
 # ## The fix
 #
-# Convert the corpus **once** into a file in which any record can be reached directly. Two ways:
+# Convert the corpus **once** into a file in which any record can be reached directly. There are two ways:
 #
-# - **HDF5** is the usual advice. It has two traps: a handle must not cross a fork, and the indices of a
+# - **HDF5** is the usual advice. It has two traps: a worker must not use a file that its parent opened, and the indices of a
 #   batch must be sorted and distinct. `labkit.Hdf5Dataset` deals with both.
-# - **`labkit.pack`** writes the records end to end with their offsets, and `labkit.RecordStore` maps that file.
+# - **`labkit.pack`** writes the records one after another, with their positions. `labkit.RecordStore` maps that file into memory.
 #   In a terminal it is `labkit pack corpus/ --out corpus.arrow`.
 
 # %%
-with h5py.File(f"{folder.name}/corpus.h5", "w") as file:
+Path(folder, "corpus.h5").unlink(missing_ok=True)  # from an earlier run of this cell
+with h5py.File(f"{folder}/corpus.h5", "w") as file:
     column = file.create_dataset("records", (COUNT,), h5py.string_dtype())
     for number, path in enumerate(paths):
-        column[number * PER_FILE : (number + 1) * PER_FILE] = inflate(path).splitlines()
-hdf5 = labkit.Hdf5Dataset(f"{folder.name}/corpus.h5", transform=json.loads)
+        column[number * PER_FILE : (number + 1) * PER_FILE] = decompress(path).splitlines()
+hdf5 = labkit.Hdf5Dataset(f"{folder}/corpus.h5", transform=json.loads)
 
-store = labkit.pack(paths, f"{folder.name}/corpus.arrow", progress=False)
+store = labkit.pack(paths, f"{folder}/corpus.arrow", progress=False)
 
 # %%
 fixes = labkit.compare(
@@ -254,37 +262,41 @@ fixes = labkit.compare(
 
 # %%
 for label in ("fixed: HDF5", "fixed: RecordStore"):
-    assert fixes[label].value == COUNT, f"{label} should deliver every record"
-    assert fixes[label].trace.growth < broken.trace.growth / 4, f"{label} should need little"
-assert store[1234] == hdf5[1234] == on_demand[1234]
+    assert fixes[label].value == COUNT, f"The run {label!r} should deliver every record."
+    assert fixes[label].trace.growth < broken.trace.growth / 4, (
+        f"The run {label!r} should need little memory."
+    )
+assert store[1234] == hdf5[1234] == on_demand[1234], "All three Datasets should give the same record."
 
 # %% [markdown]
-# Both get through a whole shuffled epoch in a small part of the memory. `RecordStore`'s line is short because it
-# finishes first, and the steps in HDF5's are its own cache filling. Both need several times the disk space.
-# `compress=True` wins most of the space back, and still allows any order.
+# Both finish a shuffled epoch with far less memory. The line of `RecordStore` is short because it finishes first. The
+# line of HDF5 rises a little, because HDF5 fills its own cache. Both need several times as much disk space as the gzip files.
+# `compress=True` saves most of that space, and you can still read in any order.
 
 # %%
-small = labkit.pack(paths, f"{folder.name}/small.arrow", compress=True, progress=False)
+small = labkit.pack(paths, f"{folder}/small.arrow", compress=True, progress=False)
 packed = {"HDF5": hdf5, "RecordStore": store, "RecordStore, compressed": small}
-costs |= {name: microseconds_a_read(dataset, 10_000) for name, dataset in packed.items()}
+costs = {"gzip, on demand": on_demand_cost}
+costs |= {name: microseconds_per_read(dataset, 10_000) for name, dataset in packed.items()}
 megabytes = [on_disk / 1e6, *(os.path.getsize(dataset.path) / 1e6 for dataset in packed.values())]
-table = pd.DataFrame({"µs a random read": costs.values(), "MB on disk": megabytes}, index=list(costs))
+table = pd.DataFrame({"µs per random read": costs.values(), "MB on disk": megabytes}, index=list(costs))
 table.round().astype(int)
 
 # %%
-assert costs["RecordStore"] < costs["gzip, on demand"] / 10 and megabytes[3] < megabytes[2] / 2
+assert costs["RecordStore"] < costs["gzip, on demand"] / 10, "A read from the store should be far faster."
+assert megabytes[3] < megabytes[2] / 2, "Compression should save more than half of the store's size."
 
 # %% [markdown]
-# ## A leak that is none
+# ## Growth that is not a leak
 #
 # Watch `top` while a process reads the store, and you will see it grow by the size of the file. Linux splits RSS
-# into pages that a file backs, and *anonymous* ones that nothing backs.
+# into two kinds of page: those that hold a part of a file, and *anonymous* pages, which belong to no file.
 
 
 # %%
 def resident_bytes():
     process = psutil.Process().memory_info()
-    return {"RSS": process.rss, "backed by files": process.shared, "anonymous": process.rss - process.shared}
+    return {"RSS": process.rss, "from files": process.shared, "anonymous": process.rss - process.shared}
 
 
 fresh = labkit.RecordStore(store.path)
@@ -294,21 +306,22 @@ rise = (pd.Series(resident_bytes()) - before) / 1e6
 rise.round().astype(int).to_frame("MB added by one epoch")
 
 # %%
-assert rise["backed by files"] > 0.8 * megabytes[2] and rise["anonymous"] < rise["RSS"] / 4
+assert rise["from files"] > 0.8 * megabytes[2], "RSS should rise by about the size of the store."
+assert rise["anonymous"] < rise["RSS"] / 4, "Only a small part of the rise should be anonymous memory."
 
 # %%
 course.diagram("mapped file")
 
 # %% [markdown]
-# Those pages are the system's file cache. All workers share one copy, and Linux drops it when memory is short,
-# rather than kill your job. So labkit's plots leave it out. If the store is larger than RAM, reads wait for the
+# The pages from files are Linux's file cache. All workers share one copy. When memory is short, Linux frees
+# these pages, and does not kill your job. So labkit's plots leave it out. If the store is larger than RAM, reads wait for the
 # disk, and nothing else changes.
 #
 # ## Your turn
 #
-# This function gives every record once, in a truly random order. Make it do so without holding them all.
+# This function gives every record once, in a truly random order. Change it so that it does not hold all records in memory.
 #
-# The check draws your version against a known solution. Any fix passes that yields every record once, fully
+# The check draws your version beside a known solution. Any fix is accepted if it yields every record once, fully
 # shuffled. You may write a file.
 
 
@@ -324,7 +337,7 @@ course.check("shuffle", shuffled)
 # %% [markdown]
 # <details><summary>Hint</summary>
 #
-# The loop needs only `len(records)` and `records[index]`. A trial's `tempfile.mkdtemp()` is removed for you.
+# The loop needs only `len(records)` and `records[index]`. For a file, use a folder from `tempfile.mkdtemp()`. In a trial, it is removed for you.
 #
 # </details>
 #
@@ -338,7 +351,7 @@ course.check("shuffle", shuffled)
 #
 # ### Spot it
 #
-# The same bug, in other clothes. Where is it?
+# This is the same bug in different code. Where is it?
 #
 # ```python
 # def __getitem__(self, index):
@@ -356,7 +369,7 @@ course.check("shuffle", shuffled)
 # <details><summary>Solution</summary>
 #
 # It loads everything too, only slowly, and each worker fills a cache of its own. Leave caching to the system's file
-# cache, which is shared and gives way.
+# cache, which is shared, and is freed when memory is short.
 #
 # </details>
 #
@@ -364,7 +377,7 @@ course.check("shuffle", shuffled)
 #
 # How many files fit in memory? What do workers add to each Dataset?
 #
-# Earlier runs stay as faint lines, and no setting can pass the budget.
+# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
 
 
 # %%
@@ -387,6 +400,6 @@ labkit.explore(
 # %% [markdown]
 # ## Remember
 #
-# 1. Size on disk × compression × object overhead = size in RAM. Weigh a few files before you load them all.
-# 2. gzip files can only be read in order, and a buffer is not a shuffle. Convert once to random access.
+# 1. Size on disk × compression × object overhead = size in RAM. Measure a few files before you load them all.
+# 2. gzip files can only be read in order, and a buffer does not give a true shuffle. Convert them once to a format with random access.
 # 3. Mapped pages count in RSS, but are cache. Judge a job by its anonymous memory.

@@ -6,15 +6,15 @@
 #
 # **You will learn**
 #
-# - why a worker can outlive its trainer, and keep all of the trainer's memory
-# - to tell a leftover from a process that is in use, and to end only the first
+# - why a worker can go on after its trainer has died, and keep all of the trainer's memory
+# - to tell a leftover from a process that is in use, and to end only the leftover
 # - to keep it from happening again
 #
 # **Needs** Linux. About 25 minutes to read, a minute to run, and 1.5 GB of memory. No GPU; if there is one, the
-# hands-on part uses it. The lesson signals only processes that it has started.
+# diagnosis section uses it. The lesson ends only processes that it has started.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -38,7 +38,7 @@ from torch.utils.data import DataLoader, Dataset
 import labkit
 from labkit import course
 
-live = course.begin("06")  # False where this machine cannot show it; the plots are then recordings
+live = course.begin("06")  # False if this machine cannot run the lesson. The plots are then recordings.
 SCALE, _ = course.fit_to_memory()  # 1, unless memory is short
 LIMIT = course.baseline() + 650e6 * SCALE  # the baseline is what Python and PyTorch take
 fork = multiprocessing.get_context("fork")
@@ -47,7 +47,7 @@ fork = multiprocessing.get_context("fork")
 # ## The broken code
 #
 # The job has 400 MB of weights and one worker. Its data comes from a server that stops answering, so the worker
-# gets stuck in `__getitem__`. Then someone does what everyone does: `kill -9`.
+# gets stuck in `__getitem__`. Then someone ends the main process, the *trainer*, with `kill -9`.
 
 
 # %%
@@ -60,7 +60,7 @@ class Remote(Dataset):
 
     def __getitem__(self, index):
         if self.stuck and index == 5:
-            signal.alarm(300)  # for the lesson's sake: whatever you do, it is gone in five minutes
+            signal.alarm(300)  # for safety: the worker ends by itself after five minutes
             self.stuck.set()
             os.read(os.pipe()[0], 1)  # an answer that never comes
         return index
@@ -78,7 +78,7 @@ def kill_a_stuck_job(**options):
     stuck = fork.Event()
     trainer = fork.Process(target=job, args=(stuck,), kwargs=options)
     trainer.start()
-    assert stuck.wait(120), "the job did not get as far as its worker"
+    assert stuck.wait(120), "The job's worker should get stuck within two minutes."
     workers = [worker.pid for worker in psutil.Process(trainer.pid).children()]
     time.sleep(1)
     trainer.kill()
@@ -94,7 +94,7 @@ def kill_and_restart(clean_up=lambda workers: None, **options):
 
 
 # %% [markdown]
-# **Predict.** The trial's budget plays the machine. It leaves 650 MB for jobs, so one fits easily. The worker
+# **Predict.** The trial's budget acts as the machine's memory. It leaves 650 MB for jobs, so one job fits easily. The worker
 # never touches the weights. What does the plot do when the trainer is killed?
 #
 # ## Run it
@@ -103,29 +103,30 @@ def kill_and_restart(clean_up=lambda workers: None, **options):
 broken = labkit.trial(kill_and_restart, label="broken", view="time", max_memory=LIMIT)
 
 # %%
-assert broken.outcome == "over-budget", "the second job should not fit beside what the first has left"
+assert broken.outcome == "over-budget", "The second job should not fit while the first job's worker is alive."
 
 # %% [markdown]
-# Next to nothing. The trainer is dead, and its memory stays. The lower plot shows the moment of the kill, and who
-# has the memory now: all that the two shared has become the worker's own. The last rise is the second job, which
+# The plot hardly changes. The trainer is dead, but its memory is not freed. The lower plot jumps at the moment of the
+# kill: all the memory that the trainer and the worker shared now belongs to the worker alone. The last rise is the second job, which
 # does not fit.
 #
-# Turn one knob: start the second job on a clean machine. Compare the *peaks*, since growth leaves out the loading of
+# Change one setting: start the second job on a clean machine. Compare the *peaks* in the table, because growth does not include loading
 # the weights.
 
 # %%
 knob = labkit.compare({"broken": broken, "one job alone": job}, view="time", max_memory=LIMIT)
 
 # %%
-assert knob["one job alone"].outcome == "finished", "by itself, the job should fit"
+assert knob["one job alone"].outcome == "finished", "The job should fit when it runs alone."
 
 # %% [markdown]
 # ## What happened
 #
-# A forked worker shares every page that its parent had, and inherits every open file, the GPU's included. Linux
-# frees a page, and the driver frees GPU memory, only when the *last* process lets go.
+# A forked worker shares every page that its parent had, and inherits every open file, including the GPU's. Linux
+# frees a page only when the *last* process that uses it has ended. The same is true of the driver and GPU memory.
 #
-# A worker does check whether its parent is alive, but only between batches. One that is stuck never gets there.
+# A worker does check whether its parent is alive, but only between batches. A stuck worker never reaches that check.
+# A process whose parent has died is called an *orphan*.
 
 # %%
 course.diagram("orphaned worker")
@@ -143,26 +144,30 @@ causes = [finding.cause for finding in broken.report.findings]
 assert causes == ["occupied-device"], "The report should say that another process holds the memory."
 
 # %% [markdown]
-# That works because the orphan was part of the trial. On your own machine it is not part of the next job.
+# That works because the orphan was part of the trial. On your own machine, the orphan is not part of the next job, so you need another way to find it.
 #
-# So now leave a real orphan on this machine, outside any trial. It ends by itself after five minutes; if you take
+# So now leave a real orphan on this machine, outside any trial. It ends by itself after five minutes. If you take
 # longer, run this cell again.
 
 # %%
 device = course.pick_device()
+if earlier := globals().get("orphans"):  # from an earlier run of this cell
+    labkit.leftovers(pids=earlier).kill(confirm=False)
 orphans = kill_a_stuck_job(device=device) if live else []
 print(f"The killed job had its weights on: {device}" if live else "Skipped on this machine.")
 
 # %% [markdown]
 # `labkit.leftovers()`, or `labkit leftovers` in a terminal, lists every process that holds a GPU or has PyTorch
-# loaded, with a verdict. Here we ask only about ours: the orphan, and this kernel.
+# loaded, with a verdict. Here we ask only about two processes: the orphan, and this kernel.
 
 # %%
-found = labkit.leftovers(pids=[*orphans, os.getpid()])
+found = labkit.leftovers(pids=[*orphans, os.getpid()]) if live else None
 found
 
 # %%
-assert not live or [process.verdict for process in found] == ["leftover", "in-use"]
+assert not live or [process.verdict for process in found] == ["leftover", "in-use"], (
+    "The orphan should be a leftover. If it has ended, run the cell that makes it again."
+)
 
 # %% [markdown]
 # | verdict | meaning | what to do |
@@ -170,25 +175,25 @@ assert not live or [process.verdict for process in found] == ["leftover", "in-us
 # | `leftover` | A DataLoader worker whose trainer is gone. | End it. |
 # | `suspended` | Stopped with Ctrl-Z, which frees nothing. | `fg`, and then Ctrl-C if you are done. |
 # | `idle` | Waiting, such as a kernel whose tab was closed. | Ask its owner. |
-# | `in-use` | Working, or part of something that is. A job under `nohup` is too, though its parent is gone. | Leave it. |
-# | `unknown` | It cannot be told from here, as in a container. | The reason says where to look. |
+# | `in-use` | Working, or part of a job that is working. This includes a job under `nohup`, whose parent is gone. | Leave it. |
+# | `unknown` | labkit cannot see enough, for example inside a container. | The reason says where to look. |
 #
 # ## The fix
 #
-# End the orphan, by its id. `kill()` touches only leftovers, and checks each again first. Without
-# `confirm=False` it asks, as the button under the table and `labkit leftovers --kill` do.
+# End the orphan, by its id. `kill()` ends only leftovers, and first checks each one again. Without
+# `confirm=False`, it asks you first. So do the button under the table and `labkit leftovers --kill`.
 
 # %%
-ending = found.kill(confirm=False)
-
-# %%
-assert not labkit.leftovers(pids=orphans), "the orphan should be gone"
+if live:
+    found.kill(confirm=False)
+    assert not labkit.leftovers(pids=orphans), "The orphan should be gone."
 
 # %% [markdown]
-# The two figures can differ, since the orphan shared some pages with this kernel, and other programs come and go.
+# What the orphan held can differ from what became free. It shared some pages with this kernel, and other programs also
+# take and free memory.
 #
-# Better still is to leave none. Linux can end a process when its parent dies, stuck or not. Here are both, on the
-# same axes as before.
+# It is even better to leave no orphan. Linux can end a process when its parent dies, even if that process is stuck. Here are
+# both fixes, beside the broken run.
 
 
 # %%
@@ -213,21 +218,21 @@ fixes = labkit.compare(
 
 # %%
 for label in ("fixed: end the orphan", "fixed: die with parent"):
-    assert fixes[label].outcome == "finished", f"{label} should make room for the second job"
+    assert fixes[label].outcome == "finished", f"In the run {label!r}, the second job should fit."
 
 # %% [markdown]
-# In both, the memory comes back and the second job fits. On the dashed line it comes back at the kill, and on the
-# solid one when we end the orphan. The printed rise is for the whole machine, where other programs come and go.
+# In both, the memory comes back and the second job fits. With "die with parent", it comes back at the kill. With
+# "end the orphan", it comes back a little later.
 #
-# One catch: to Linux, the parent is the *thread* that
-# started the worker, so iterate over the loader in a thread that lasts.
+# Be careful with `die_with_parent`: Linux ends the worker when the *thread* that started it ends. So use the loader in
+# the main thread, or in a thread that runs until the job ends.
 #
-# Without changing any code, signal the job's whole process group: `kill -- -PGID`, with the number from
-# `ps -o pgid= PID`. And give network reads a timeout, so that workers do not get stuck.
+# A third fix needs no change to the code: send the signal to the job's whole *process group*, which includes its workers.
+# Get the group's number with `ps -o pgid= PID`, and then run `kill -- -PGID`. Also give network reads a timeout, so that workers do not get stuck.
 #
 # ## Fixes that do not work
 #
-# **Killing what `nvidia-smi` lists.** This is a sketch of its process table on a desktop, with the figures left
+# **Killing what `nvidia-smi` lists.** This is a sketch of its process table on a desktop, with the numbers left
 # out.
 #
 # ```text
@@ -240,8 +245,8 @@ for label in ("fixed: end the orphan", "fixed: die with parent"):
 # **Predict.** Which of these should you kill?
 #
 # None. Type `G` is graphics: the first two are your desktop, and killing either logs you out. Training shows as
-# `C`, for compute. If the used memory at the top of the listing is far more than the rows add up to, the holder
-# is not listed, because an orphan only inherited the GPU's files. `fuser -v /dev/nvidia*` shows who has them open.
+# `C`, for compute. If the used memory at the top of the listing is far more than the sum of the rows, some process
+# is missing from the list. An orphan can be missing, because it did not open the GPU itself: it inherited the open files. `fuser -v /dev/nvidia*` shows who has them open.
 
 # %%
 if shutil.which("nvidia-smi"):
@@ -250,14 +255,14 @@ else:
     print("This machine has no nvidia-smi, so there is no real listing to show.")
 
 # %% [markdown]
-# **`pkill python`** does end the orphan, and with it this kernel and every other job of yours.
+# **`pkill python`** does end the orphan, but it also ends this kernel and all your other Python jobs.
 #
 # **`gc.collect()` and `torch.cuda.empty_cache()`** act only on the process that calls them.
 #
-# ## The same bug in disguise
+# ## The same problem inside a notebook
 #
-# After an out-of-memory error in a notebook, even a smaller batch fails. No process is left over, but an
-# *exception* is. Its traceback keeps every call that failed, with all of their variables.
+# After an out-of-memory error in a notebook, even a smaller batch fails. Here the memory is not held by a process, but by the
+# *exception*. Its traceback keeps every call that failed, with all of their variables.
 
 
 # %%
@@ -270,23 +275,26 @@ try:
     step()
 except RuntimeError as error:
     last_error = error  # IPython does this for you whenever a cell fails
-labkit.holders()
+with_error = labkit.holders()
+del last_error
+without_error = labkit.holders()
+with_error
 
 # %%
-assert [holder.name for holder in labkit.holders() if holder.total >= 200e6] == ["last_error"]
-del last_error
-assert not [holder for holder in labkit.holders() if holder.total >= 200e6]
+large = [holder.name for holder in with_error if holder.total >= 200e6]
+assert large == ["last_error"], "The exception should keep the activations alive."
+assert all(holder.total < 200e6 for holder in without_error), "Deleting the exception should free them."
 
 # %% [markdown]
-# When IPython has it, the row is called `sys.last_traceback`, and `labkit.holders().clear_traceback()` frees it.
+# If IPython keeps the exception, the row is called `sys.last_traceback`, and `labkit.holders().clear_traceback()` frees it.
 # For the same reason, retry with a smaller batch *after* the `except` block, not inside it.
 #
 # ## Your turn
 #
-# This function starts a job, reads its result, and ends it, since the job hangs. Make it leave nothing behind.
+# This function starts a job, reads its result, and then ends it, because the job hangs. Make it leave no process behind.
 #
-# The check draws your version against a known solution. The job forks a worker: return the same number, and leave
-# neither process alive.
+# The job has one DataLoader worker, which is stuck. You cannot change the job's code. Any fix is accepted if it returns the
+# same number, and neither process is alive afterwards.
 
 
 # %% tags=["exercise"]
@@ -303,7 +311,7 @@ course.check("supervise", supervise)
 # %% [markdown]
 # <details><summary>Hint</summary>
 #
-# A signal can go to a whole process group. But the job needs a group of its own, or yours dies too.
+# A signal can go to a whole process group. But the job needs a group of its own, or the signal ends your process too.
 #
 # </details>
 #
@@ -315,11 +323,13 @@ course.check("supervise", supervise)
 # os.killpg(job.pid, signal.SIGKILL)
 # ```
 #
+# Or note the worker's id before `job.kill()`, and pass it to `end_leftovers` once the job has ended.
+#
 # </details>
 #
 # ### Spot it
 #
-# The same bug, in other clothes. Where is it?
+# This is the same bug in different code. Where is it?
 #
 # ```text
 # $ python train.py
@@ -346,7 +356,7 @@ course.check("supervise", supervise)
 #
 # Which of these leave room for the second job?
 #
-# Earlier runs stay as faint lines, and no setting can pass the budget.
+# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
 
 
 # %%
@@ -366,6 +376,6 @@ labkit.explore(
 # %% [markdown]
 # ## Remember
 #
-# 1. Memory comes back when the last process lets go of it. A stuck worker outlives `kill -9` of its trainer.
-# 2. `nvidia-smi` may not list the holder, and most of what it does list is in use. Get a verdict first.
+# 1. Memory comes back when the last process that uses it ends. A stuck worker stays alive after `kill -9` of its trainer.
+# 2. `nvidia-smi` may not list the orphan, and most processes that it lists are in use. Run `labkit leftovers` first.
 # 3. End processes by their id, or the job by its group. Never by name.

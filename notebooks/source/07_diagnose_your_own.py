@@ -4,8 +4,8 @@
 # > My job died overnight. Or it is still running, and memory keeps rising. I did not write half of this code.
 #
 # This notebook is a template. Run it once as it is, on a small trainer with two faults. Then **save a copy**,
-# and put your own code in the three cells marked `YOUR CODE`. Delete the assertions and the `del` demonstration in
-# step 3, which are about the example.
+# and put your own code in the three cells marked `YOUR CODE`. Delete the assertions, and the demonstration with `activations` in
+# step 3. They are only about the example.
 #
 # | you have | start with |
 # | :-- | :-- |
@@ -17,7 +17,7 @@
 # **Needs** ten minutes and 2 GB of memory. No GPU.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -42,14 +42,14 @@ from labkit import course
 SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
 STEPS = int(300 * SCALE)
 
-# Make Linux's allocator give freed tensors back at once, so that a trial's plot shows only what is kept.
+# Make Linux's allocator return freed memory at once, so that a trial's plot shows only what is kept.
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
 
 # %% [markdown]
 # ## 1. Set up
 #
-# Your model, your data and your loop, unchanged. labkit needs no call inside the loop, and neither a DataLoader
-# nor an optimizer.
+# Use your model, your data and your loop as they are. labkit needs no call inside the loop. It also works without a
+# DataLoader or an optimizer.
 #
 # **Predict.** Two lines of this example leak. Which?
 
@@ -67,6 +67,7 @@ class Meter:
 
 class Trainer:
     def __init__(self):
+        torch.set_num_threads(1)  # so that a class can share a machine
         self.model = nn.Sequential(nn.Linear(1024, 64), nn.ReLU(), nn.Linear(64, 1024))
         self.optimizer = torch.optim.Adam(self.model.parameters())
         self.validation = Meter()
@@ -92,10 +93,11 @@ class Trainer:
 # %% [markdown]
 # ## 2. Run it under the monitor
 #
-# `%%monitor` runs the cell as usual, and stops nothing. The word after it names the result.
+# `%%monitor` runs the cell as usual, and stops nothing. The word after it is the name of a variable, which gets the result.
 #
-# Let it run for ten seconds or more, and through everything that the job does: a leak in validation shows only
-# during validation. Findings appear under the plot as *provisional*, and are withdrawn if the growth levels off.
+# Let it run for ten seconds or more, and include every phase of the job: a leak in validation shows only
+# during validation. Each problem that labkit finds is a *finding*. While the cell runs, findings are marked as *provisional*,
+# and they disappear if the growth levels off.
 
 # %%
 # %%monitor run
@@ -108,53 +110,59 @@ found = {(finding.cause, finding.holder) for finding in run.report.findings}
 assert found == {
     ("retained-graph", "trainer.validation.total"),
     ("pinned-storage", 'trainer.history["preview"]'),
-}
+}, "The report should name both leaks of the example."
 
 # %% [markdown]
-# Each finding names the variable that holds the memory, and the line that *stores* into it. That is seldom the
-# line that allocated it, which is the one a profiler shows. `history["loss"]` grows too, but a list of numbers
-# is no fault. The plot may rise by more than the findings add up to: the rest is freed memory that the C allocator
+# Each finding names the variable that holds the memory, and the line that *stores* into it. A profiler shows the
+# line that *allocated* the memory, which is usually a different line. `history["loss"]` grows too, but a list of numbers
+# is too small to matter. The plot may rise by more than the sum of the findings: the rest is freed memory that the C allocator
 # keeps.
 #
 # ## 3. Ask what holds memory now
 #
-# `labkit.holders()` needs no recording, so it also works after the fact, such as right after an out-of-memory
-# error. It keeps apart what you can see in a tensor, and what that tensor keeps alive behind it.
+# `labkit.holders()` needs no recording, so you can also call it after an out-of-memory
+# error. It shows separately a tensor's own size, and the memory that the tensor keeps alive.
 
 # %%
-labkit.holders()
+held = labkit.holders()
+held
 
 # %%
-rows = {holder.name: holder for holder in labkit.holders()}
-assert rows["trainer.validation.total"].graph > 100e6 * SCALE
-assert rows['trainer.history["preview"]'].pinned > 100e6 * SCALE
+rows = {holder.name: holder for holder in held if holder.name.startswith("trainer")}
+assert rows, "The trainer should hold memory. If it has been freed, run the cell in step 2 again."
+assert rows["trainer.validation.total"].graph > 100e6 * SCALE, "The total should keep large graphs alive."
+assert rows['trainer.history["preview"]'].pinned > 100e6 * SCALE, "The previews should keep whole batches."
 
 # %% [markdown]
-# In a notebook, `del` often frees nothing. IPython keeps the result of every cell in `Out`, and after an error
-# it keeps the variables of every call that failed. Here we show a tensor as a cell's result, and then delete it:
+# In a notebook, deleting a variable often frees nothing. IPython keeps the result of every cell in `Out`, and after an error
+# it keeps the variables of every call that failed. Here we show a tensor as a cell's result, and then clear its variable:
 
 # %%
-del trainer
 activations = torch.zeros(5000, 5000)
 activations
 
 # %%
-del activations
+activations = trainer = None
 labkit.holders()
 
+# %% [markdown]
+# The trainer is gone, but `Out` still holds the tensor. These two calls free what IPython keeps:
+
 # %%
+activations = trainer = None
 labkit.holders().clear_outputs()
 labkit.holders().clear_traceback()
-labkit.holders()
+left = labkit.holders()
+left
 
 # %%
-assert sum(holder.total for holder in labkit.holders()) < 10e6, "nothing large should be left"
+assert sum(holder.total for holder in left) < 10e6, "Nothing large should be left."
 
 # %% [markdown]
 # ## 4. Test the fix, safely
 #
-# `labkit.compare` runs each version in a child process under a budget, and ends a hung one. So it is also the
-# way to run code that would take the kernel down. Make the edits that the report gave, and compare.
+# `labkit.compare` runs each version in a child process under a budget, and ends it if it hangs. So it is also a
+# safe way to run code that would crash the kernel. Make the edits that the report gave, and compare.
 
 
 # %%
@@ -175,7 +183,8 @@ runs = labkit.compare(
 runs["fixed"].report
 
 # %%
-assert len(runs["broken"].report.findings) == 2 and not runs["fixed"].report.findings
+assert len(runs["broken"].report.findings) == 2, "The broken trainer should have two findings."
+assert not runs["fixed"].report.findings, "The fixed trainer should have no finding."
 
 # %% [markdown]
 # ## 5. Scripts and overnight jobs
@@ -183,12 +192,12 @@ assert len(runs["broken"].report.findings) == 2 and not runs["fixed"].report.fin
 # In a terminal, write `labkit run` where you wrote `python`:
 #
 # ```sh
-# labkit run --save night.json train.py        # survives a kill
+# labkit run --save night.json train.py        # saved even if the job is killed
 # labkit report night.json --html report.html  # the next morning
 # labkit watch 12345                           # a running job, by its id
 # ```
 #
-# Here is that on a script whose cache has no bound. A budget stands in for the machine's limit.
+# The next cell does this for a script whose cache has no limit. A budget takes the place of the machine's limit.
 
 # %%
 SCRIPT = """\
@@ -206,7 +215,8 @@ with tempfile.TemporaryDirectory() as folder:
 night
 
 # %%
-assert [(finding.holder, finding.line) for finding in night.report.findings] == [("spectra", 5)]
+places = [(finding.holder, finding.line) for finding in night.report.findings]
+assert places == [("spectra", 5)], "The report should name the cache and its line."
 
 # %% [markdown]
 # ## The causes
@@ -214,29 +224,29 @@ assert [(finding.holder, finding.line) for finding in night.report.findings] == 
 # | cause | what happens | the usual fix |
 # | :-- | :-- | :-- |
 # | `worker-copy-on-write` | Forked workers copy Python objects by reading them. | `labkit.SharedList`; [lesson 01](01_worker_list_leak.ipynb) |
-# | `worker-cache` | Each worker fills a cache of its own, so the cost is multiplied by `num_workers`. | Bound it, or fill it once before training. |
+# | `worker-cache` | Each worker fills a cache of its own, so the cost is multiplied by `num_workers`. | Limit its size, or fill it once before training. |
 # | `retained-graph` | A kept tensor keeps its autograd graph. | `.item()` or `.detach()`; [lesson 03](03_graph_retained_features.ipynb) |
-# | `accumulated-tensors` | Tensors or arrays pile up. | Keep less, or spool; [lesson 04](04_appended_gpu_tensors.ipynb) |
+# | `accumulated-tensors` | More and more tensors or arrays are kept. | Keep less, or write them to disk; [lesson 04](04_appended_gpu_tensors.ipynb) |
 # | `pinned-storage` | A small slice keeps the whole tensor. | `.clone()`; [lesson 04](04_appended_gpu_tensors.ipynb) |
-# | `accumulated-hooks` | Registering a hook *adds* one. Done in a loop, every earlier one stays and runs. | Register once, or call `handle.remove()`. |
-# | `reference-cycle` | Objects that refer to each other wait for the garbage collector, which counts objects and not bytes. | Make the reference back a weak one. |
-# | `accumulated-objects` | Records, strings, figures or exceptions pile up. | Write them out, or close them. |
-# | `shared-memory-handles` | A worker's batch arrives in shared memory, with an open file. Keeping it keeps both. | `.clone()` the part that you keep. |
-# | `leaked-workers` | An iterator keeps its workers, and so does a loader with `persistent_workers=True`. | Reuse one, or drop each when done. |
+# | `accumulated-hooks` | Registering a hook *adds* one. If a loop does that, all earlier hooks stay and run. | Register once, or call `handle.remove()`. |
+# | `reference-cycle` | Objects that refer to each other wait for the garbage collector, which counts objects and not bytes. | Use a `weakref` for one of the references. |
+# | `accumulated-objects` | More and more records, strings, figures or exceptions are kept. | Write them to a file, or close them. |
+# | `shared-memory-handles` | A worker's batch arrives in shared memory, with an open file. If you keep the batch, the file stays open. | `.clone()` the part that you keep. |
+# | `leaked-workers` | An iterator keeps its workers, and so does a loader with `persistent_workers=True`. | Reuse one loader, or delete each one after use. |
 # | `prefetch-backlog` | A queue or a pool is filled faster than it is emptied. | Give it a `maxsize`, or wait for the oldest task. |
-# | `leaked-threads` | Threads wait for ever, and each keeps its variables. | Reuse one, or make each one end. |
+# | `leaked-threads` | Threads wait forever, and each keeps its variables. | Reuse one, or make each one end. |
 # | `leaked-files` | Files stay open, until "Too many open files". | Close each, or keep its path. |
 # | `native-memory` | It grows, and no Python object holds it: a cache for each input shape, fragmentation, or a C extension. | Pad to a few shapes; then `memray run --native`. |
 # | `fork-deadlock` | A worker waits for a lock or a thread that the fork did not copy. | `forkserver`; [lesson 02](02_opencv_deadlock.ipynb) |
-# | `stalled-worker` | A worker waits or loops for another reason, such as a read without a timeout. | Give that line a limit. |
+# | `stalled-worker` | A worker waits or loops for another reason, such as a read without a timeout. | Give that line a timeout. |
 # | `stalled-main` | The job waits for a thread, a child or a lock, and that wait cannot end. | Pass errors on, and give the wait a timeout; [lesson 11](11_who_waits_for_whom.ipynb) |
 # | `stalled-rank` | Ranks wait in a collective that another rank does not call. | The same batches and calls on every rank; [lesson 11](11_who_waits_for_whom.ipynb) |
 #
 # ## If nothing is found
 #
-# - **It ran out of memory all the same.** Then one step needs more than there is. The report names the cause, and
+# - **It still ran out of memory.** Then one step needs more than there is. The report names the cause, and
 #   shows where the memory went. See [lesson 09](09_one_step.ipynb) and [lesson 10](10_sudden_peaks.ipynb).
-# - **It may be too slow to see yet.** A holder must gain about 20 MB, in several rises. Run for longer.
-# - **It may be out of sight**, in another program or in a driver. Compare the plot with `top` or `nvidia-smi`.
+# - **It may be too slow to see yet.** A variable must grow by about 20 MB, and not all at once. Run for longer.
+# - **The memory may be where labkit cannot see it:** in another program or in a driver. Compare the plot with `top` or `nvidia-smi`.
 #
-# And a finding can be wrong. A buffer that is still filling when the run ends looks just like a leak.
+# A finding can also be wrong. A buffer that is still filling when the run ends looks just like a leak.

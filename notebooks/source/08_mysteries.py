@@ -1,18 +1,18 @@
 # %% [markdown]
 # # 08 · Mysteries
 #
-# Ten training loops, with no label on them. Most have a cause that the lessons did not show. One has two faults,
+# Here are ten training loops, with no explanation. Most have a cause that the lessons did not show. One has two faults,
 # and one has none.
 #
-# For each, **read the plot** and the code, and **name the cause** in `course.guess`: one name from the chart, two,
-# or `"healthy"`. That shows labkit's diagnosis. Then **fix the loop**, run it again, and check that `"healthy"` is
-# now right. [Lesson 07](07_diagnose_your_own.ipynb) explains each cause of growth in a line. Sudden peaks are
+# For each loop, **read the plot** and the code. Then **name the cause** in `course.guess`: write one or two names from the chart,
+# or `"healthy"`. You then see labkit's diagnosis. Then **fix the loop**, run it again, and check that `"healthy"` is
+# now right. [Lesson 07](07_diagnose_your_own.ipynb) explains each cause of growth in one line. Sudden peaks are
 # in [lesson 10](10_sudden_peaks.ipynb), and hangs in [lesson 11](11_who_waits_for_whom.ipynb).
 #
 # **Needs** Linux. About 55 minutes to solve, two minutes to run, and 1.5 GB of memory. No GPU.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -32,12 +32,12 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from labkit import course
 
-# Make Linux's allocator give freed tensors back at once, so that the plots show only what is kept.
+# Make Linux's allocator return freed memory at once, so that the plots show only what is kept.
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
 course.shape_chart()
 
 # %% [markdown]
-# All ten share these helpers, which are innocent.
+# All ten loops use these helpers. They have no faults.
 
 
 # %%
@@ -61,12 +61,6 @@ def update(model, optimizer, batch):
     return loss.item()
 
 
-def run(number, job):
-    runs[number] = course.investigate(job, f"mystery {number}")
-
-
-runs = {}
-
 # %% [markdown]
 # ## 1. A denoiser that watches its activations
 
@@ -83,15 +77,15 @@ def denoise():
         update(model, optimizer, batch)
 
 
-run(1, denoise)
+run_1 = course.investigate(denoise, "mystery 1")
 
 # %%
-course.guess(runs[1], "?")
+course.guess(run_1, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# Every fourth step adds one more hook, and all of them run at every step, so the curve steepens. Register the
+# Every fourth step adds one more hook, and all of them run at every step, so the curve gets steeper. Register the
 # hook once, and clear what it has stored.
 #
 # </details>
@@ -121,16 +115,16 @@ def few_shot():
             update(model, optimizer, split())
 
 
-run(2, few_shot)
+run_2 = course.investigate(few_shot, "mystery 2")
 
 # %%
-course.guess(runs[2], "?")
+course.guess(run_2, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# A bound method refers to its object, so `self.splits` closes a cycle. Only the garbage collector frees an
-# episode, and it does not know how heavy one is. Return the splits from a method, and do not store them.
+# A bound method refers to its object, so `self.splits` makes a cycle. Only the garbage collector frees an
+# episode, and it does not know how large an episode is. Return the splits from a method, and do not store them.
 #
 # </details>
 
@@ -159,16 +153,16 @@ def listen():
         update(model, optimizer, clip)
 
 
-run(3, listen)
+run_3 = course.investigate(listen, "mystery 3")
 
 # %%
-course.guess(runs[3], "?")
+course.guess(run_3, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# The lower plot gives it away. Every clip has another length, so the cache never hits, and each worker fills its
-# own. Compute the window each time, or pad the clips to a few lengths.
+# The lower plot shows it. Every clip has a different length, so no window is ever used twice. And each worker fills its
+# own cache. Compute the window each time, or pad the clips to a few lengths.
 #
 # </details>
 
@@ -187,16 +181,16 @@ def play():
         update(model, optimizer, random.choice(memory)[:128])
 
 
-run(4, play)
+run_4 = course.investigate(play, "mystery 4")
 
 # %%
-course.guess(runs[4], "?")
+course.guess(run_4, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# Nothing is wrong. The list grows to 120 entries, and then drops one for each that it adds. Had you stopped at
-# step 100, nothing could have told it from a leak.
+# Nothing is wrong. The list grows to 120 entries, and then drops one for each that it adds. If you stop it at
+# step 100, it looks exactly like a leak.
 #
 # </details>
 
@@ -214,22 +208,22 @@ def curriculum():
         stages.append({"loader": loader, "loss": sum(losses)})
 
 
-run(5, curriculum)
+run_5 = course.investigate(curriculum, "mystery 5")
 
 # %%
-course.guess(runs[5], "?")
+course.guess(run_5, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# Each stage keeps its loader, and a loader with `persistent_workers=True` keeps its workers. Store the loss alone.
+# Each stage keeps its loader, and a loader with `persistent_workers=True` keeps its workers. Store only the loss.
 #
 # </details>
 
 # %% [markdown]
 # ## 6. Labels for a confusion matrix
 #
-# It works on 400 samples. On 4,000, most machines end it with `Too many open files`, with RAM to spare.
+# It works on 400 samples. On 4,000, most machines end it with `Too many open files`, although there is free RAM.
 
 
 # %%
@@ -242,15 +236,15 @@ def evaluate():
         truth.append(labels)
 
 
-run(6, evaluate)
+run_6 = course.investigate(evaluate, "mystery 6")
 
 # %%
-course.guess(runs[6], "?")
+course.guess(run_6, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# The plot is almost flat, because what runs out is not bytes. A batch from a worker lives in shared memory, with an
+# The plot is almost flat, because the job runs out of open files, not of memory. A batch from a worker lives in shared memory, with an
 # open file, and the usual limit is 1,024 files. Keep `labels.clone()`, or `labels.tolist()`.
 #
 # </details>
@@ -276,10 +270,10 @@ def report_errors():
         logger.log(step=step, loss=loss, errors=(model(batch) - batch)[:64].tolist())
 
 
-run(7, report_errors)
+run_7 = course.investigate(report_errors, "mystery 7")
 
 # %%
-course.guess(runs[7], "?")
+course.guess(run_7, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
@@ -304,10 +298,10 @@ def distil():
         corners.append(picture[:16, :16])
 
 
-run(8, distil)
+run_8 = course.investigate(distil, "mystery 8")
 
 # %%
-course.guess(runs[8], "?")
+course.guess(run_8, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
@@ -334,10 +328,10 @@ def record_inputs():
     return compressed
 
 
-run(9, record_inputs)
+run_9 = course.investigate(record_inputs, "mystery 9")
 
 # %%
-course.guess(runs[9], "?")
+course.guess(run_9, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
@@ -365,10 +359,10 @@ def find_duplicates():
     return (nearest > 0.99).sum().item()
 
 
-run(10, find_duplicates)
+run_10 = course.investigate(find_duplicates, "mystery 10")
 
 # %%
-course.guess(runs[10], "?")
+course.guess(run_10, "?")
 
 # %% [markdown]
 # <details><summary>Solution</summary>
@@ -381,21 +375,25 @@ course.guess(runs[10], "?")
 # %% [markdown]
 # ## The answers
 #
-# This cell checks the loops as they were given. It fails once you have fixed one, and it gives the answers away.
+# The next cell is folded, because it contains the answers. It checks that the original loops show their faults. So
+# it fails once you have fixed a loop.
 
-# %% jupyter={"source_hidden": true}
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# The answers
 answers = {
-    1: {"accumulated-hooks"},
-    2: {"reference-cycle"},
-    3: {"worker-cache"},
-    4: set(),
-    5: {"leaked-workers"},
-    6: {"shared-memory-handles"},
-    7: {"accumulated-objects"},
-    8: {"pinned-storage", "retained-graph"},
-    9: {"stalled-main"},
-    10: {"oversized-tensor"},
+    run_1: {"accumulated-hooks"},
+    run_2: {"reference-cycle"},
+    run_3: {"worker-cache"},
+    run_4: set(),
+    run_5: {"leaked-workers"},
+    run_6: {"shared-memory-handles"},
+    run_7: {"accumulated-objects"},
+    run_8: {"pinned-storage", "retained-graph"},
+    run_9: {"stalled-main"},
+    run_10: {"oversized-tensor"},
 }
-for number, causes in answers.items():
-    found = {finding.cause for finding in runs[number].report.findings}
-    assert found == causes, f"Mystery {number} should show {causes or 'no fault'}, not {found or 'no fault'}."
+for run, causes in answers.items():
+    found = {finding.cause for finding in run.report.findings}
+    assert found == causes, (
+        f"The original {run.trace.label} has {causes or 'no fault'}, but this run has {found or 'no fault'}. That is expected if you have changed its code."
+    )

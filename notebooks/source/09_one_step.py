@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 09 · Where one step's memory goes
 #
-# > My model's weights take 70 MB, and I have six times that. The first step works. The second step runs out of
+# > My model's weights take 70 MB, and I have six times as much memory. The first step works. The second step runs out of
 # > memory, with the same model and the same batch. I have looked for a leak all day, and cannot find one.
 #
 # **You will learn**
@@ -14,7 +14,7 @@
 # same kinds of tensors, but its kernels save somewhat different ones, and its timings differ a lot.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -36,7 +36,7 @@ from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 import labkit
 from labkit import course
 
-# Make Linux's allocator give freed tensors back at once, so that the plots show only what is in use.
+# Make Linux's allocator return freed memory at once, so that the plots show only what is in use.
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
 
 MB = 10**6
@@ -120,7 +120,7 @@ assert predicted < 0.8 * BUDGET, "By the parameter count alone, the step should 
 assert broken.outcome == "over-budget", "The real run should exceed the budget."
 
 # %% [markdown]
-# It does not fit. Turn one knob: a batch that is four times smaller. The parameters stay the same.
+# It does not fit. Change one setting: a batch that is four times smaller. The parameters stay the same.
 
 # %%
 knob = labkit.compare(
@@ -160,17 +160,17 @@ assert not before and "exp_avg" in adam.state[weight], "Adam should create its s
 
 # %% [markdown]
 # By then, the first step has already freed its activations. So the first step never holds both, and every later
-# step does. **One step that works proves nothing. Test two.**
+# step does. **So one successful step does not prove that the job fits. Always test two.**
 #
 # ## The diagnosis
 #
-# Every run carries a report, which was told nothing about this lesson.
+# Every run has a report. labkit writes it from what it measured, and knows nothing about this lesson.
 
 # %%
 broken.report
 
 # %% [markdown]
-# To see inside a step, pass it to `labkit.anatomy`. It calls the function once, and accounts for every tensor. It
+# To see inside a step, pass it to `labkit.anatomy`. It calls the function once, and records every tensor. It
 # works on your own step too. Here the function runs the first two steps.
 
 
@@ -193,7 +193,7 @@ largest = timeline[["parameters", "gradients", "optimizer state"]].max()
 assert abs(largest.sum() / predicted - 1) < 0.05, "The prediction should be right for what it covers."
 
 # %% [markdown]
-# The second hill is the first one again, on top of Adam's state. The prediction was right about parameters,
+# The second step has the same shape as the first, but it lies on top of Adam's state. The prediction was right about parameters,
 # gradients and state. But at the peak, the activations are larger than any of them.
 #
 # ## Four fixes
@@ -202,7 +202,7 @@ assert abs(largest.sum() / predicted - 1) < 0.05, "The prediction should be righ
 # | :-- | :-- | :-- |
 # | **Accumulation:** run the batch in parts, and call `backward()` on each | activations | stay the same, unless a layer mixes samples, as BatchNorm does |
 # | **Checkpointing:** save only a few activations, and compute the rest again in `backward()` | activations | stay the same |
-# | **A leaner optimizer:** Adafactor keeps averages per row and column, not per number | optimizer state | stay the same, but the updates differ |
+# | **An optimizer with less state:** Adafactor keeps averages per row and column, not per number | optimizer state | stay the same, but the updates differ |
 # | **bfloat16:** compute with 2 bytes per number | activations | are rounded |
 #
 # Measure the first three. `measure` runs one step first, so that the optimizer's state exists.
@@ -328,7 +328,7 @@ fixes = labkit.compare(
 assert fixes["fixed: checkpointing"].outcome == "finished", "With checkpointing, the run should finish."
 
 # %% [markdown]
-# ### Ask before you run
+# ### Forecast before you run
 #
 # How large can the batch be with no fix at all? `labkit.fit` measures a few small sizes, and forecasts the rest.
 
@@ -437,7 +437,7 @@ course.check("budget", make_small_step)
 #
 # ### Spot it
 #
-# The same problem in different code. This job runs for three epochs, and runs out of memory in the fourth. Why?
+# This is the same problem in different code. This job runs for three epochs, and runs out of memory in the fourth. Why?
 #
 # ```python
 # model.backbone.requires_grad_(False)
@@ -464,6 +464,8 @@ course.check("budget", make_small_step)
 # ## Explore
 #
 # Which fix lets you double the batch? Do two fixes together save as much as you would expect?
+#
+# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
 
 
 # %%
@@ -484,6 +486,6 @@ labkit.explore(
 # %% [markdown]
 # ## Remember
 #
-# 1. Adam needs 16 bytes per parameter. The activations come on top, and grow with the batch.
+# 1. Adam needs 16 bytes per parameter. The activations need more memory on top of that, and they grow with the batch.
 # 2. The optimizer creates its state at the end of the first step. Always test two steps.
 # 3. Measure what is largest at the peak, and choose the fix that makes that part smaller.

@@ -14,7 +14,7 @@
 # GPU, the first three causes end in `CUDA out of memory`.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -27,7 +27,6 @@ import gc
 import os
 import random
 import shutil
-import tempfile
 
 import pandas as pd
 import torch
@@ -38,7 +37,7 @@ from torch.utils.data import DataLoader, Dataset
 import labkit
 from labkit import course
 
-# Make Linux's allocator give freed tensors back at once, so that the plots show only what is in use.
+# Make Linux's allocator return freed memory at once, so that the plots show only what is in use.
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "1000000"
 
 LIMIT = course.baseline() + 450e6  # the baseline is what Python and PyTorch take
@@ -100,7 +99,7 @@ assert broken.trace.steps > 20, "The job should make many steps before it fails.
 # %% [markdown]
 # The line is flat, and then it goes straight up. A leak does not look like this.
 #
-# Turn one knob: shuffle the documents with another seed.
+# Change one setting: shuffle the documents with another seed.
 
 # %%
 seeds = labkit.compare({"broken: seed 0": broken, "broken: seed 1": lambda: train(seed=1)}, max_memory=LIMIT)
@@ -153,7 +152,7 @@ assert causes(broken) == ["outlier-batch"], "The report should name the unusual 
 
 # %% [markdown]
 # For your own script, `labkit run --max-memory 14GB train.py` gives the same report. Set the budget a little below
-# the real limit. If the system kills the job first, labkit cannot take a last look, and the report is less certain.
+# the real limit. If the system kills the job first, labkit cannot inspect it one last time, and the report is less certain.
 #
 # ## The fix
 #
@@ -213,6 +212,7 @@ def with_collection(documents):
 
 failures = labkit.compare(
     {
+        "broken": broken,
         "broken: half the batch": lambda: train(lambda documents: by_count(documents, 8)),
         "broken: sorted": lambda: train(lambda documents: by_count(sorted(documents, key=len))),
         "broken: gc.collect()": lambda: train(with_collection),
@@ -223,7 +223,7 @@ failures = labkit.compare(
 
 # %%
 outcomes = [run.outcome for run in failures.values()]
-assert outcomes == ["over-budget"] * 3 + ["finished"], "None of the three popular fixes should help."
+assert outcomes == ["over-budget"] * 4 + ["finished"], "None of the three popular fixes should help."
 
 # %% [markdown]
 # ## The same peak, for other reasons
@@ -277,8 +277,7 @@ assert validation["fixed: no_grad()"].outcome == "finished", "Without autograd, 
 # **Predict.** A model of 285 MB ran within this limit, and was saved. Will it start again within the same limit?
 
 # %%
-folder = tempfile.TemporaryDirectory()
-path = os.path.join(folder.name, "last.pt")
+path = os.path.join(course.scratch_folder(), "last.pt")
 
 
 def start(load=None):
@@ -294,16 +293,16 @@ def start(load=None):
         torch.save({"model": model.state_dict()}, path)
 
 
-with folder:
-    resuming = labkit.compare(
-        {
-            "the first start": start,
-            "broken: torch.load": lambda: start(torch.load),
-            "fixed: mmap=True": lambda: start(lambda path: torch.load(path, map_location="cpu", mmap=True)),
-        },
-        view="time",
-        max_memory=LIMIT,
-    )
+resuming = labkit.compare(
+    {
+        "the first start": start,
+        "broken: torch.load": lambda: start(torch.load),
+        "fixed: mmap=True": lambda: start(lambda path: torch.load(path, map_location="cpu", mmap=True)),
+    },
+    view="time",
+    max_memory=LIMIT,
+)
+os.remove(path)
 
 # %%
 resuming["broken: torch.load"].report
@@ -363,7 +362,7 @@ assert causes(prefetching["broken: prefetch 16"]) == ["prefetch-backlog"], (
 assert prefetching["fixed: prefetch 2"].outcome == "finished", "Four waiting batches should fit."
 
 # %% [markdown]
-# 2 × 16 × 24 MB is 768 MB. The model is slower than the workers, so they fill every place, and no step gets faster.
+# 2 × 16 × 24 MB is 768 MB. The model is slower than the workers, so all 32 batches are always waiting, and no step gets faster.
 # Docker gives `/dev/shm` only 64 MB unless you pass `--shm-size`. There, the error is "No space left on device" or
 # "Bus error".
 #
@@ -372,7 +371,7 @@ assert prefetching["fixed: prefetch 2"].outcome == "finished", "Four waiting bat
 # This function gives each document a score: the sum of the model's outputs for its tokens. One document is very
 # long. Make the peak small.
 #
-# The check runs your version on fresh data, and draws it beside a known solution. Any fix is accepted if the scores
+# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the scores
 # stay the same and in the same order.
 
 
@@ -435,7 +434,7 @@ course.check("scores", scores)
 #
 # How long can the longest document be, for each batch size?
 #
-# Earlier runs stay as faint lines, and no setting can exceed the budget.
+# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
 
 
 # %%
@@ -448,6 +447,6 @@ labkit.explore(train_with, longest=[500, 2000, 6000, 12_000], batch_size=[4, 8, 
 # %% [markdown]
 # ## Remember
 #
-# 1. A flat line that suddenly goes up is no leak. Ask what this step did that the others did not.
+# 1. A flat line that suddenly goes up is not a leak. Ask what this step did that the others did not.
 # 2. Limit the size of the batch's tensor, and not the number of samples in it.
 # 3. Try the rare steps first: the longest sample, one validation, and one restart from a checkpoint.

@@ -13,7 +13,7 @@
 # **Needs** Linux. No GPU. About 25 minutes to read, a minute to run, and 1 GB of memory.
 
 # %%
-# This cell does nothing where labkit is installed.
+# This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
@@ -115,7 +115,7 @@ assert broken.trace.steps == 60, "Every batch before the damaged line should arr
 # The error is printed, but the job does not end. In a long log, that message is easy to miss. In the lower plot, the
 # row of `produce` ends, and the main thread goes on waiting. A wait on a queue is drawn as a wait on a lock.
 #
-# Turn one knob: move the damaged line.
+# Change one setting: move the damaged line.
 
 # %%
 moved = labkit.compare({"broken: line 60": broken, "broken: line 25": lambda: train(damaged=25)}, **WATCH)
@@ -155,7 +155,7 @@ print(f"The main thread goes on. Is the other thread alive? {is_alive}. Items in
 assert not is_alive and waiting_items == 0, "The thread should end and leave nothing in the queue."
 
 # %% [markdown]
-# Even `join()` returns as if all went well. A `get()` on that queue would now wait for ever.
+# Even `join()` returns as if all went well. A `get()` on that queue would now wait forever.
 #
 # ## The diagnosis
 #
@@ -239,6 +239,7 @@ def produce_and_always_end(lines, batches):
 
 failures = labkit.compare(
     {
+        "broken": broken,
         "broken: daemon": lambda: train(daemon=True),
         "broken: finally": lambda: train(produce_and_always_end),
         "broken: timeout": lambda: train(timeout=3),
@@ -247,7 +248,7 @@ failures = labkit.compare(
 )
 
 # %%
-as_daemon, with_finally, with_timeout = failures.values()
+_, as_daemon, with_finally, with_timeout = failures.values()
 assert as_daemon.outcome == "hung", "A daemon thread should not change the hang."
 assert (with_finally.outcome, with_finally.trace.steps) == ("finished", 60), "The job should lose 40 batches."
 assert with_timeout.outcome == "error", "labkit should not stop a wait that can end by itself."
@@ -262,7 +263,7 @@ assert "JSONDecodeError" not in with_timeout.trace.error, "The timeout's error s
 # ### A pool whose worker was killed
 #
 # When memory is full, Linux kills a process with `SIGKILL`. Often that is a worker with an unusually large sample. To
-# spare your machine, our worker sends that signal to itself, at sample 60.
+# keep your machine safe, our worker sends that signal to itself, at sample 60.
 #
 # **Predict.** A `Pool` passes a worker's errors on, and it replaces a worker that dies. Is that enough?
 
@@ -464,7 +465,7 @@ course.check("losses", losses)
 #
 # ### Spot it
 #
-# The same bug in different code. Every rank has the same number of batches, but after some hours the job hangs. Why?
+# This is the same bug in different code. Every rank has the same number of batches, but after some hours the job hangs. Why?
 #
 # ```python
 # for batch in loader:
@@ -491,7 +492,7 @@ course.check("losses", losses)
 #
 # Does the size of the queue change where the job hangs? What happens if no line is damaged (`None`)?
 #
-# Earlier runs stay as faint lines.
+# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
 
 
 # %%
@@ -511,6 +512,6 @@ labkit.explore(
 # %% [markdown]
 # ## Remember
 #
-# 1. The line at which a job hangs is seldom the bug. Ask who should end that wait, and what happened to them.
+# 1. The line at which a job hangs is rarely the cause. Ask who should end that wait, and what happened to them.
 # 2. An error stays in its thread or process. Send it to the one that waits, or use `concurrent.futures`.
 # 3. Every rank must call the same collectives, in the same order, the same number of times.

@@ -8,7 +8,7 @@ import pytest
 
 import labkit
 from labkit import course
-from labkit.course.recordings import stand_ins
+from labkit.course.recordings import replayed_runs
 from labkit.system import abilities
 from labkit.views.figure import Plotter
 
@@ -32,7 +32,7 @@ print(run.value, run.trace.growth // 10**6, max(len(sample.processes) for sample
 @pytest.fixture(autouse=True)
 def _no_replay_afterwards():
     yield
-    stand_ins.clear()
+    replayed_runs.clear()
 
 
 def test_lesson_halves_itself_in_a_small_seat(monkeypatch, capsys):

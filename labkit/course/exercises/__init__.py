@@ -1,4 +1,4 @@
-"""One measured exercise a lesson. The starters stand in the notebooks."""
+"""One measured exercise per lesson. The code that the student starts from is in the notebook."""
 
 from labkit.course.exercises import datasets, peaks, processes, steps, tensors, waits
 from labkit.course.exercises.base import Exercise

@@ -1,24 +1,25 @@
 """What an exercise is made of."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from labkit.model.units import GB, MB
 
 Answer = Callable[..., Any]
-Result = tuple[
-    Any, str | None
-]  # numbers that a fix must not change, and a flaw that only the exercise can see
+# Numbers that a fix must not change, and a message if the exercise itself has seen something wrong.
+Result = tuple[Any, str | None]
 
 
 @dataclass(frozen=True)
 class Exercise:
     run: Callable[[Answer, int, str], Result]  # gives an answer its data, from a seed and a folder
     solution: Answer
-    hint: str
-    allowance: int = 80 * MB  # over the solution's peak
-    workers: int = 0
+    memory_hint: str = ""  # for an answer that takes too much memory
+    hints_by_cause: Mapping[str, str] = field(default_factory=dict)  # in its place, if labkit finds the cause
+    hang_hint: str = ""
+    allowance: int | None = 80 * MB  # over the solution's peak; None if the peak is not judged
+    worker_allowance: int | None = None  # over the private memory of the solution's largest worker
     budget: int = GB
     hang_after: float = 30
     view: str = "time"

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 import labkit
 from labkit.course.corpus import write_corpus
 from labkit.course.exercises.base import Answer, Exercise, Result
+from labkit.course.exercises.workers import run_with_workers
 from labkit.course.photos import write_photos
 from labkit.model.units import MB
 
@@ -20,7 +21,8 @@ _FILES, _PER_FILE = 200, 200
 def _run_captions(answer: Answer, seed: int, _folder: str) -> Result:
     pick = random.Random(seed).randrange
     rows = ({"caption": f"photo {n} of " + "a cat " * pick(5, 30), "label": pick(10)} for n in range(200_000))
-    return answer(rows), None
+    few = [{"caption": "a cat", "label": pick(1, 10)} for _ in range(200)]
+    return run_with_workers(answer, rows, iter(few), _weigh_captions(few))
 
 
 def _weigh_captions(rows: list[dict[str, Any]]) -> int:
@@ -38,7 +40,9 @@ def _captions(rows: Iterable[dict[str, Any]]) -> int:
 
 def _run_brightness(answer: Answer, seed: int, _folder: str) -> Result:
     paths = write_photos(3000)
-    return answer([*random.Random(seed).choices(paths[:-1], k=len(paths)), paths[-1]]), None
+    paths = [*random.Random(seed).choices(paths[:-1], k=len(paths)), paths[-1]]
+    # These are small, so OpenCV does not start its threads for them.
+    return run_with_workers(answer, paths, paths[:60], _sum_brightness(paths[:60]))
 
 
 def _sum_brightness(paths: list[str]) -> int:
@@ -63,7 +67,8 @@ def _run_shuffle(answer: Answer, seed: int, folder: str) -> Result:
     # A true shuffle draws 100 records from about 78 of these files.
     is_mixed = bool(batches) and sum(map(len, batches)) / len(batches) > 65
     is_ordered = sum(a < b for (a, _), (b, _) in itertools.pairwise(seen)) > 0.6 * len(seen)
-    return sorted(seen), None if is_mixed and not is_ordered else "The order is not a true shuffle."
+    flaw = "The order is not a true shuffle. Any record must be able to come at any place."
+    return sorted(seen), None if is_mixed and not is_ordered else flaw
 
 
 def _shuffle(paths: list[str]) -> Iterator[Any]:
@@ -72,14 +77,18 @@ def _shuffle(paths: list[str]) -> Iterator[Any]:
 
 
 CAPTIONS = Exercise(
-    _run_captions, _captions, "Which Python objects does each worker read?", allowance=100 * MB, workers=2
+    _run_captions,
+    _captions,
+    "Look at the lower plot. Which Python objects does each worker read, or get a copy of?",
+    allowance=None,  # an array of strings is a right answer, although it is large
+    worker_allowance=25 * MB,
+    success="The result is unchanged, and the workers no longer copy the rows.",
 )
 BRIGHTNESS = Exercise(
     _run_brightness,
     _brightness,
-    "What did the parent do with OpenCV before the fork, and what do the workers ask of it?",
-    allowance=1000 * MB,  # spawn is an honest fix
-    workers=2,
+    hang_hint="What did the parent do with OpenCV before the fork? What do the workers ask OpenCV to do?",
+    allowance=None,  # spawn is a right answer, although it takes more memory
     budget=1500 * MB,
     hang_after=4,
     view="progress",
@@ -87,6 +96,6 @@ BRIGHTNESS = Exercise(
 SHUFFLE = Exercise(
     _run_shuffle,
     _shuffle,
-    "Put the records where any one can be reached, and shuffle their numbers.",
+    "Keep the records in a file in which you can reach any of them, and shuffle their indices.",
     prepare=lambda folder: write_corpus(_FILES, _PER_FILE, folder),
 )

@@ -1,6 +1,5 @@
 """The exercise of lesson 06."""
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -11,18 +10,22 @@ from pathlib import Path
 import psutil
 
 from labkit.course.exercises.base import Answer, Exercise, Result
+from labkit.model.units import MB
 from labkit.system.processes import is_alive
 
-# A job with a stuck worker. It reports a number, and then hangs.
+# A job whose DataLoader worker is stuck. It prints a number, and then hangs.
 _JOB = """
-import os, signal, sys
-weights = b"w" * 200_000_000
-if worker := os.fork():
+import os, signal, sys, torch
+
+def get_stuck(batch):
+    signal.alarm(120)
     with open(sys.argv[1], "w") as file:
-        print(os.getpid(), worker, file=file)
+        print(os.getppid(), os.getpid(), file=file)
     print(sum(map(int, sys.argv[2])) * len(weights), flush=True)
-signal.alarm(120)
-signal.pause()
+    os.read(os.pipe()[0], 1)
+
+weights = b"w" * 200_000_000
+list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=get_stuck, multiprocessing_context="fork"))
 """
 
 
@@ -30,11 +33,21 @@ def _run_supervise(answer: Answer, seed: int, folder: str) -> Result:
     pid_file = Path(folder, f"{os.getpid()}.pids")
     number = answer([sys.executable, "-c", _JOB, str(pid_file), str(seed)])
     time.sleep(1.5)  # long enough to see on the plot
-    survivors = 0
-    for pid in pid_file.read_text().split() if pid_file.exists() else ():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            survivors += is_alive(psutil.Process(int(pid)))
-    return number, "Part of the job is still alive." if survivors else None
+    if not pid_file.exists():
+        return number, "The job was never started. Run the command as it is."
+    job, worker = map(int, pid_file.read_text().split())
+    if _is_running(job):
+        return number, "The job is still alive. End it once you have read its result."
+    if _is_running(worker):
+        return number, "The job's worker is still alive. `kill()` ends one process. How can you end both?"
+    return number, None
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return is_alive(psutil.Process(pid))
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _supervise(command: list[str]) -> int:
@@ -47,5 +60,10 @@ def _supervise(command: list[str]) -> int:
 
 
 SUPERVISE = Exercise(
-    _run_supervise, _supervise, "`kill()` ends one process. How can you reach its worker too?"
+    _run_supervise,
+    _supervise,
+    hang_hint="The job never ends by itself. Do not wait for it before you have ended it.",
+    allowance=None,
+    budget=1500 * MB,
+    success="The result is the same, and no process is left.",
 )

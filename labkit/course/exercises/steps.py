@@ -9,11 +9,12 @@ from torch.utils.checkpoint import checkpoint_sequential
 
 from labkit.api.anatomy import anatomy
 from labkit.course.exercises.base import Answer, Exercise, Result
-from labkit.model.units import GB, MB, format_size
+from labkit.model.units import MB, format_size
 
 _BUDGET = 65 * MB
 _ROWS, _FIELDS, _IDS, _WIDTH = 4096, 4, 16_000, 32
 _ROUNDING = 0.08  # of a gradient's length; bfloat16 stays well below it, and a wrong batch is far above
+_HINT = "Make the activations or the optimizer state smaller, and keep the loss as it is."
 
 Step = Callable[[], object]
 
@@ -47,13 +48,14 @@ def _run_budget(answer: Answer, seed: int, _folder: str) -> Result:
     parameters = list(model.parameters())
     step = answer(model, ids, labels)
     if not callable(step):
-        return [], "Return the function `step`, as the starter does."
+        return [], "Return the function `step`, as the original code does."
     step()
     second = anatomy(step).record
     if flaw := _flaw_in_training(step, parameters, ids, labels):
         return [], flaw
     if (peak := second.peak + second.unused) > _BUDGET:
-        return [], f"The second step peaks at {format_size(peak)}, and the budget is {format_size(_BUDGET)}."
+        sizes = f"The second step peaks at {format_size(peak)}, and the budget is {format_size(_BUDGET)}."
+        return [], f"{sizes} {_HINT}"
     return [], None
 
 
@@ -111,7 +113,7 @@ def _checkpointed_step(model: nn.Sequential, ids: torch.Tensor, labels: torch.Te
 BUDGET = Exercise(
     _run_budget,
     _checkpointed_step,
-    "Make the activations or the optimizer state smaller, and keep the loss as it is.",
-    allowance=GB,  # the exercise measures tensor memory by itself
+    _HINT,
+    allowance=None,  # the exercise measures tensor memory by itself
     success="The step fits in the budget, and the gradients are the same.",
 )

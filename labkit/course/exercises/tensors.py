@@ -44,11 +44,16 @@ def _confidence(model: nn.Module, batches: Iterable[torch.Tensor]) -> torch.Tens
 
 
 PROTOTYPE = Exercise(
-    _run_prototype, _prototype, "Which tensor outlives its step, and does it have a `grad_fn`?"
+    _run_prototype, _prototype, "Which tensor is kept from one step to the next? Does it have a `grad_fn`?"
 )
 CONFIDENCE = Exercise(
     _run_confidence,
     _confidence,
-    "Each entry of the list keeps two things alive. Have you let go of both?",
+    "What does each entry of the list keep alive? Think of its graph, and of its storage.",
+    {
+        "retained-graph": "The kept tensors still have their autograd graphs.",
+        "pinned-storage": "Each entry is a slice, which keeps the whole tensor that it was cut from.",
+        "accumulated-tensors": "You keep whole tensors, but you need only one number per sample.",
+    },
     allowance=50 * MB,
 )

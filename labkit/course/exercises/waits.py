@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from labkit.course.exercises.base import Answer, Exercise, Result
-from labkit.model.units import GB
 
 _BATCHES = 60
 
@@ -51,7 +50,7 @@ def _run_losses(answer: Answer, seed: int, _folder: str) -> Result:
     good, damaged = _Loader(seed), _Loader(seed, damaged=20 + seed % 30)
     losses = answer(good, learn, _BATCHES)
     if good.calls_by_caller > _BATCHES / 2:
-        return losses, "Keep the loading in the background: without that the job would be slow."
+        return losses, "Keep the loading in the background. Otherwise the job would be slow."
     try:
         answer(damaged, learn, _BATCHES)
     except Exception as error:
@@ -78,8 +77,8 @@ def _losses(
 LOSSES = Exercise(
     _run_losses,
     _losses,
-    "How can the error of `load` get to the thread that waits?",
-    allowance=GB,  # memory is not the subject, and an answer may load in other processes
+    hang_hint="How can the error of `load` get to the thread that waits?",
+    allowance=None,  # memory is not the subject, and an answer may load in other processes
     hang_after=2,
     view="progress",
     success="The losses are unchanged, and an error in `load` now reaches the caller.",

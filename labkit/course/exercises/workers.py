@@ -1,0 +1,48 @@
+"""Check that an answer's result really comes from its DataLoader workers."""
+
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from torch.utils.data import DataLoader
+
+from labkit.course.exercises.base import Answer, Result
+
+_WORKERS = 2
+
+
+def run_with_workers(answer: Answer, data: Any, few: Any, total_of_few: int) -> Result:
+    """Run the answer on `data`. Then run it on `few` with workers that deliver nothing: it must go wrong."""
+    loaders: list[DataLoader[Any]] = []
+    real_iter = DataLoader.__iter__
+
+    def remember(loader: DataLoader[Any]) -> Iterator[Any]:
+        loaders.append(loader)
+        return real_iter(loader)
+
+    def deliver_nothing(loader: DataLoader[Any]) -> Iterator[Any]:
+        return iter(()) if loader.num_workers else real_iter(loader)
+
+    with mock.patch.object(DataLoader, "__iter__", remember):
+        total = answer(data)
+    parallel = [loader for loader in loaders if loader.num_workers >= _WORKERS]
+    if not parallel:
+        return total, f"Keep the {_WORKERS} workers. Without them, the job would be slow."
+    with mock.patch.object(DataLoader, "__iter__", deliver_nothing):
+        if not any(map(_has_work_for_all, parallel)) or _gives(answer, few, total_of_few):
+            return total, "The workers do none of the work. The result must come from their batches."
+    return total, None
+
+
+def _has_work_for_all(loader: DataLoader[Any]) -> bool:
+    try:
+        return len(loader) >= _WORKERS
+    except TypeError:  # a stream has no length
+        return True
+
+
+def _gives(answer: Answer, data: Any, expected: int) -> bool:
+    try:
+        return bool(answer(data) == expected)
+    except Exception:  # it needed the batches
+        return False
