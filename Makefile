@@ -20,15 +20,16 @@ PY := "$(BIN)/python"
 JOBS ?= 2
 # OpenMP's threads spin while they wait, which would starve the other job.
 PYTEST = OMP_WAIT_POLICY=passive $(PY) -m pytest -n $(JOBS) --dist loadfile
+NBVAL = $(PYTEST) --nbval-lax --nbval-current-env --nbval-cell-timeout=300
 BENCHMARKS := $(sort $(wildcard benchmarks/[a-z]*.py))
-LESSONS := $(if $(ONLY),$(foreach name,$(ONLY),notebooks/$(name)*.ipynb),notebooks)
+LESSONS := $(if $(ONLY),$(foreach name,$(ONLY),notebooks/$(name)*.ipynb),notebooks/[0-9][0-9]_*.ipynb)
 
-.PHONY: help env lab test nbval quick lint format notebooks twins site stress bench constraints
+.PHONY: help env lab test nbval twice quick lint format notebooks twins site stress bench constraints
 .NOTPARALLEL:
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
-	@printf '\n  %-17s %s' 'ONLY=03' 'Act on that notebook only (nbval, notebooks, twins)' \
+	@printf '\n  %-17s %s' 'ONLY=03' 'Act on that notebook only (nbval, twice, notebooks, twins)' \
 		'JOBS=0' 'Run one test file or notebook at a time, not two' \
 		'PYTHON=python3.13' 'Create .venv with that interpreter' \
 		'USE=DIR' 'Use the environment in DIR, such as $$CONDA_PREFIX, in place of .venv'
@@ -54,12 +55,16 @@ env: $(READY) ## Create .venv with the pinned packages
 lab: $(READY) ## Open JupyterLab on the lessons (localhost, with a token)
 	$(PY) -m jupyterlab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS) notebooks
 
-test: $(READY) ## Run every test, then every notebook
+test: $(READY) ## Run every test, then every notebook with each cell twice
 	$(PYTEST) -ra tests
-	@$(MAKE) --no-print-directory nbval
+	@$(MAKE) --no-print-directory twice
 
 nbval: $(READY) ## Run the notebooks as tests, leaving their files alone
-	$(PYTEST) --nbval-lax --nbval-current-env --nbval-cell-timeout=300 $(LESSONS)
+	$(NBVAL) $(LESSONS)
+
+twice: $(READY) ## Run the notebooks as tests, with each cell twice in a row
+	rm -rf build/twice && $(PY) scripts/cells_twice.py build/twice $(LESSONS)
+	$(NBVAL) build/twice/*.ipynb
 
 quick: $(READY) ## Run the quick tests, in about two minutes
 	$(PY) -m pytest -q -m "not slow and not browser" tests

@@ -305,8 +305,10 @@ passes.transform(
 
 # %%
 activations, change = passes["activations"], passes["change in the gradients"]
-assert activations["bfloat16"] < 0.85 * activations["float32"], "bfloat16 should shrink the activations."
-assert 1e-4 < change["bfloat16"] < 0.1, "bfloat16 should change the gradients, but only a little."
+assert activations["bfloat16"] < 0.85 * activations["float32"], (
+    "With bfloat16, the activations should shrink."
+)
+assert 1e-4 < change["bfloat16"] < 0.1, "With bfloat16, the gradients should change a little."
 for name in ("accumulation", "checkpointing"):
     assert change[name] < 1e-4, f"With {name}, the gradients should stay the same."
 

@@ -251,7 +251,7 @@ failures = labkit.compare(
 _, as_daemon, with_finally, with_timeout = failures.values()
 assert as_daemon.outcome == "hung", "A daemon thread should not change the hang."
 assert (with_finally.outcome, with_finally.trace.steps) == ("finished", 60), "The job should lose 40 batches."
-assert with_timeout.outcome == "error", "labkit should not stop a wait that can end by itself."
+assert with_timeout.outcome == "error", "A wait that can end by itself should not be stopped."
 assert "JSONDecodeError" not in with_timeout.trace.error, "The timeout's error should not name the cause."
 
 # %% [markdown]

@@ -21,21 +21,24 @@ IN_PARTS = "for a, b in zip(ids.chunk(4), labels.chunk(4)): (cross_entropy(model
 PUT, GET = "batches.put(load(index))", "batch = batches.get()"
 SEND = f"try: {PUT}\n            except Exception as error: return batches.put(error)"
 RAISE = f"{GET}\n        if isinstance(batch, Exception): raise batch"
+END_ORPHANS = """workers = [worker.pid for worker in psutil.Process(job.pid).children()]
+    job.kill()
+    job.wait()
+    labkit.leftovers(pids=workers).kill(confirm=False)"""
 QUEUE = "batches = queue.Queue(4)"
 IN_EXECUTOR = "with {} as pool: return [learn(batch) for batch in pool.map(load, range(count))]"
 # For each lesson: what the starter is told, a cheat and what that is told, and two solutions.
 CASES = {
     "01": (
-        "more than the target",
+        "A worker takes",
         ({"num_workers=2": "num_workers=0", '"fork"': "None"}, "Keep the 2 workers"),
         {"list(rows)": "labkit.SharedList(rows)"},
         {
-            "list(rows)": "np.array([(len(row['caption']), row['label']) for row in rows])",
-            'len(row["caption"]) * row["label"]': "int(row[0] * row[1])",
+            "list(rows)": "np.array([(r['caption'], r['label']) for r in rows], [('caption', 'U200'), ('label', int)])"
         },
     ),
     "02": (
-        "did not get to the end",
+        "It hung",
         ({"num_workers=2": "num_workers=0", "**options": ""}, "Keep the 2 workers"),
         {HANGING_INIT: '"worker_init_fn": labkit.opencv_worker_init'},
         {'"fork"': '"spawn"'},
@@ -47,7 +50,7 @@ CASES = {
         {AVERAGE: "with torch.no_grad(): " + AVERAGE},
     ),
     "04": (
-        "more than the target",
+        "autograd graphs",
         ({"kept.append(ranked[:, 0])": "kept = [ranked[:, 0]]"}, "results have changed"),
         {"ranked[:, 0]": "ranked[:, 0].detach().clone()"},
         {"kept.append(ranked[:, 0])": "kept += ranked[:, 0].tolist()", "torch.cat(kept)": "kept"},
@@ -59,10 +62,10 @@ CASES = {
         {LOAD: f"labkit.SharedList({LOAD[1:-1]})"},
     ),
     "06": (
-        "still alive",
+        "worker is still alive",
         ({"job = subprocess.Popen": "return 0; job = subprocess.Popen"}, "results have changed"),
         {"PIPE)": "PIPE, start_new_session=True)", "job.kill()": "os.killpg(job.pid, 9)"},
-        {"job.kill()": "[worker.kill() for worker in psutil.Process(job.pid).children()]; job.kill()"},
+        {"job.kill()": END_ORPHANS},
     ),
     "09": (
         "and the budget is 65 MB",
@@ -77,7 +80,7 @@ CASES = {
         {"(model(tokens) * (tokens != 0)).sum(1).tolist()": "[model(t[t > 0]).sum() for t in tokens]"},
     ),
     "11": (
-        "did not get to the end",
+        "It hung",
         ({QUEUE: "return [learn(load(index)) for index in range(count)]"}, "in the background"),
         {PUT: SEND, GET: RAISE},
         {QUEUE: IN_EXECUTOR.format("ThreadPoolExecutor(2)")},
@@ -149,7 +152,7 @@ def test_losses_accepts_other_ways_to_pass_the_error_on(edits):
 @pytest.mark.parametrize(
     ("edits", "message"),
     [
-        ({"target=fill": "target=fill, daemon=True"}, "did not get to the end"),
+        ({"target=fill": "target=fill, daemon=True"}, "It hung"),
         ({"batches.get()": "batches.get(timeout=5)"}, "raised `Empty`"),
         ({PUT: SEND, GET: RAISE.replace("raise batch", "break")}, "error is lost"),
         ({PUT: SEND, GET: RAISE.replace("raise batch", "raise OSError('damaged')")}, "does not say"),
@@ -161,6 +164,33 @@ def test_losses_accepts_other_ways_to_pass_the_error_on(edits):
 def test_losses_rejects_answers_that_hide_the_error(edits, message):
     verdict = _check("11", edits)
     assert not verdict.passed and message in verdict.message
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "total = weigh(rows)\n    list(loader)\n    return total",
+        "return weigh(rows) + sum(DataLoader([], num_workers=2))",
+        "return sum(DataLoader([weigh(rows)], None, num_workers=2))",
+    ],
+    ids=["batches unused", "empty loader", "total sent through"],
+)
+def test_workers_must_do_the_work(result):
+    verdict = _check("01", {"list(rows)": "labkit.SharedList(rows)", "return sum(loader)": result})
+    assert not verdict.passed and "none of the work" in verdict.message
+
+
+def test_workers_that_end_between_two_memory_samples_count():
+    edits = {"list(rows)": "[weigh([row]) for row in rows]; rows = np.array(rows)", "100, True": "100_000"}
+    verdict = _check("01", edits | {"collate_fn=weigh": "collate_fn=sum"})
+    assert verdict.passed, verdict.message
+
+
+def test_hint_names_the_fault_that_is_left():
+    verdict = _check("04", {"ranked[:, 0]": "ranked[:, 0].detach()"})
+    assert (
+        not verdict.passed and "graphs" not in verdict.message and "more than the target" in verdict.message
+    )
 
 
 def test_unknown_exercise_lists_the_known():

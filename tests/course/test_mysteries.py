@@ -3,6 +3,7 @@
 import ast
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,10 @@ from labkit.diagnosis.peaks.finding import _CAUSES as PEAK_CAUSES
 
 TWIN = Path(__file__).parents[2] / "notebooks" / "source" / "08_mysteries.py"
 IN_PIECES = "torch.cat([(part @ codes.T).topk(2).values for part in codes.split(500)])"
+TWO_FAULTS = labkit.Report(
+    tuple(labkit.Finding(cause, "", "", "") for cause in ("reference-cycle", "oversized-tensor")),
+    outcome="finished",
+)
 SOLUTIONS = {
     "record_inputs": {"stdout=subprocess.PIPE": "stdout=open(os.devnull, 'wb')"},
     "find_duplicates": {"similarity = codes @ codes.T": "pass", "similarity.topk(2).values": IN_PIECES},
@@ -28,9 +33,38 @@ def test_every_cause_in_the_chart_can_be_guessed():
     assert {"stalled-main", "oversized-tensor"} <= names <= set(_ANSWERS)
 
 
-def test_a_guess_of_a_peak_is_judged(capsys):
-    course.guess(labkit.Run(labkit.Trace(outcome="finished")), "oversized-tensor")
-    assert "labkit sees it otherwise." in "".join(capsys.readouterr())
+def _told(capsys, report, *answer):
+    course.guess(SimpleNamespace(report=report), *answer)
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        ("reference-cycle", "oversized-tensor"),
+        ("Reference cycle, oversized_tensor",),
+        (["reference cycle", "oversized-tensor"],),
+        ("`oversized-tensor` and `reference-cycle`",),
+    ],
+)
+def test_a_guess_is_read_as_people_type_it(capsys, answer):
+    assert "✓ labkit agrees." in _told(capsys, TWO_FAULTS, *answer)
+
+
+@pytest.mark.parametrize(
+    ("report", "answer", "message"),
+    [
+        (TWO_FAULTS, "reference-cycle", "✗ Right, but there is another cause."),
+        (TWO_FAULTS, "healthy", "✗ labkit does not agree."),
+        (TWO_FAULTS, "retained graphs", "Did you mean `retained-graph`?"),
+        (TWO_FAULTS, "?", "Put your answer"),
+        (labkit.Report(outcome="finished"), "healthy", "✓ labkit agrees."),
+        (labkit.Report(outcome="error"), "healthy", "✗ The run did not finish"),
+        (labkit.Report(outcome="finished", is_measured=False), "healthy", "✗ labkit could not measure"),
+    ],
+)
+def test_a_guess_is_judged(capsys, report, answer, message):
+    assert message in _told(capsys, report, answer)
 
 
 @pytest.mark.slow
