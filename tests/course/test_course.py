@@ -57,7 +57,11 @@ def test_graph_picture_counts_a_tensor_that_two_operations_save_once():
     model = nn.Sequential(nn.Linear(10, 100), nn.ReLU(), nn.Linear(100, 1))
     sketch = course.draw_graph({"output": model(torch.randn(10, 10))}, model)
     texts = [text.get_text() for text in sketch.figure.axes[0].texts]
-    assert texts[1:6:2] == ["holds 400 bytes", "holds 4.0 KB", "shares its input"]
+    assert [text for text in texts if text.startswith(("holds", "shares"))] == [
+        "holds 400 bytes",
+        "holds 4.0 KB",
+        "shares its input",
+    ]
 
 
 def test_bad_requests_say_what_to_do():

@@ -21,6 +21,7 @@ IN_PARTS = "for a, b in zip(ids.chunk(4), labels.chunk(4)): (cross_entropy(model
 PUT, GET = "batches.put(load(index))", "batch = batches.get()"
 SEND = f"try: {PUT}\n            except Exception as error: return batches.put(error)"
 RAISE = f"{GET}\n        if isinstance(batch, Exception): raise batch"
+AS_ARRAY = "np.array([tuple(row.values()) for row in rows], [('caption', 'U200'), ('label', int)])"
 END_ORPHANS = """workers = [worker.pid for worker in psutil.Process(job.pid).children()]
     job.kill()
     job.wait()
