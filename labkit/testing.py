@@ -28,12 +28,12 @@ def assert_no_leak(
 ) -> None:
     """Call `step` again and again, and fail with the finding's text if something keeps growing.
 
-    It weighs what variables hold between steps, so the verdict does not depend on the machine's load.
+    It measures what variables hold between steps, so the result does not depend on the machine's load.
 
     Args:
-        steps: How many calls are measured. A buffer must be full well before the last.
-        warmup: Calls before those, in which caches and an optimizer's state come into being.
-        max_bytes_per_step: Growth that is let pass, such as a history of numbers. At least 256.
+        steps: How many calls are measured. A buffer with a fixed size must be full well before the last call.
+        warmup: How many calls come first and are not measured. They create caches and the optimizer's state.
+        max_bytes_per_step: Growth that is allowed, such as a history of numbers. At least 256.
     """
     __tracebackhide__ = True
     if not callable(step):
@@ -48,7 +48,8 @@ def assert_no_leak(
             raise LabkitError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if any(is_lazy(step) for is_lazy in _LAZY):
         raise LabkitError(
-            "Calling this function does not run its body. Pass a plain function that drives it."
+            "This is a generator or an async function, so calling it does not run its body. Pass a plain "
+            "function that runs one step of it."
         )
     for _ in range(warmup):
         step()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class StepAnatomy:
-    """What `anatomy` measured. `record` holds all of it. It keeps no tensor alive."""
+    """What `anatomy` measured. The attribute `record` has all the details. No tensor is kept alive."""
 
     def __init__(self, record: Anatomy) -> None:
         self.record = record
@@ -54,10 +54,10 @@ class StepAnatomy:
 
 
 def anatomy(step: Callable[[], object]) -> StepAnatomy:
-    """Call `step()` once, in this process, and account for its tensor memory. An error passes through.
+    """Call `step()` once, in this process, and show what uses its tensor memory. Errors are not caught.
 
     The peak includes what existed before, such as parameters and the batch, and the scratch space inside
-    operations. An optimizer creates its state in its first step, so call `step()` once before.
+    operations. An optimizer creates its state in its first step, so call `step()` once yourself first.
     """
     if not callable(step):
         raise LabkitError(

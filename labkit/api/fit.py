@@ -23,7 +23,7 @@ _CURVE_POINTS = 60
 
 
 class SizeFit:
-    """What `fit` found. `record` holds all of it."""
+    """What `fit` found. The attribute `record` has all the details."""
 
     def __init__(self, record: Fit, forecast: SizeForecast) -> None:
         self.record = record
@@ -65,7 +65,7 @@ def fit(
     Args:
         make_step: Builds the model, the optimizer and a batch for a size, and returns a function that runs
             one step. The size can be a batch size, a length, or any other whole number.
-        limit: The room for tensors, such as "8GB". Python, PyTorch and a CUDA context need more beside it.
+        limit: The memory for tensors, such as "8GB". Python, PyTorch and a CUDA context need extra memory.
         sizes: Four or more sizes to measure. By default 2, 4, 6 and 8, and then larger ones as needed.
     """
     name, limit = _name_of_size(make_step), parse_size(limit)
@@ -85,12 +85,14 @@ def _conclude(name: str, limit: int, search: SizeSearch, forecast: SizeForecast)
     if size == 0:
         raise LabkitError(
             f"Nothing fits in {format_size(limit)}: at size {measured[0].size:,}, the step already needs "
-            f"{format_size(measured[0].peak)}. labkit.anatomy(make_step({measured[0].size})) shows what for."
+            f"{format_size(measured[0].peak)}. labkit.anatomy(make_step({measured[0].size})) shows what "
+            "uses that memory."
         )
     if size == LARGEST_SIZE:
         raise LabkitError(
             f"The step's memory does not grow from size {measured[0].size:,} to {measured[-1].size:,}. Does "
-            "make_step use its argument? If it rounds the size, pass larger ones: sizes=(64, 128, 192, 256)."
+            "make_step use its argument? If it rounds the size, pass larger sizes, such as sizes=(64, 128, "
+            "192, 256)."
         )
     if size > measured[-1].size and abs(change := search.change_by_last_measurement(size)) > SETTLED:
         margin = min(MARGIN + abs(change), _LARGEST_MARGIN)
@@ -107,8 +109,8 @@ def _conclude(name: str, limit: int, search: SizeSearch, forecast: SizeForecast)
         size = proven if len(measured) < 4 else size
     if size > REACH * measured[-1].size:
         notes.append(
-            f"This is {size / measured[-1].size:,.0f} times the largest size measured. Beyond {REACH} times, "
-            "a forecast is less certain. To measure larger ones, pass `sizes`."
+            f"This is {size / measured[-1].size:,.0f} times the largest size measured. A forecast is less "
+            f"certain when that factor exceeds {REACH}. To measure larger sizes, pass `sizes`."
         )
     first, last = measured[0].size, max(round(forecast.largest_within(limit) * 1.08), measured[-1].size)
     drawn = {first + (last - first) * index // _CURVE_POINTS for index in range(_CURVE_POINTS + 1)}

@@ -15,19 +15,19 @@ if TYPE_CHECKING:
 
 
 class Holders:
-    """The rows that `holders` found, the weightiest first. It keeps none of the tensors alive."""
+    """The rows that `holders` found, the largest first. It keeps none of the tensors alive."""
 
     def __init__(self, rows: Sequence[Holder]) -> None:
         self._rows = rows
 
     def to_frame(self) -> "pandas.DataFrame":
-        """One row a holder, by name."""
+        """One row per holder, indexed by name."""
         from labkit.views.dataframes import holder_frame
 
         return holder_frame(self._rows)
 
     def clear_traceback(self) -> None:
-        """Free what the last error and earlier ones keep. `%debug` and `%tb` then have no error to show.
+        """Free the memory that past errors keep alive. `%debug` and `%tb` then have no error to show.
 
         It also frees the hidden copies that `%reset -f out` leaves behind.
         """
@@ -51,9 +51,9 @@ class Holders:
 
 
 def holders() -> Holders:
-    """A table of what holds tensors and arrays now, by name, IPython's own holders included.
+    """A table of what holds tensors and arrays now, by name. It includes what IPython itself holds.
 
-    `tensors` is the elements that you can see, `pinned` the rest of the storages that views point into,
-    and `graph` what autograd has saved for them.
+    `tensors` is the size of the elements that you can see. `pinned` is the rest of the storages that views
+    keep alive. `graph` is what autograd has saved for these tensors.
     """
     return Holders(find_holders())

@@ -31,7 +31,7 @@ class Leftovers:
         return ending
 
     def to_frame(self) -> "pandas.DataFrame":
-        """One row a process. Sizes are bytes."""
+        """One row per process. Sizes are in bytes."""
         import pandas
 
         columns = [field.name for field in dataclasses.fields(ListedProcess)]
@@ -63,7 +63,7 @@ class Leftovers:
 
 
 def leftovers(pids: Iterable[int] | None = None) -> Leftovers:
-    """The processes that hold a GPU or have PyTorch loaded, each with a verdict. It only looks.
+    """The processes that hold a GPU or have PyTorch loaded, each with a verdict. It ends none of them.
 
     With `pids`, only those are listed, and so only those can be ended.
     """

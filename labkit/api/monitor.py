@@ -25,12 +25,12 @@ def monitor(
     view: str = "auto",
     keep: bool = True,
 ) -> Iterator[Run]:
-    """Record and diagnose this process and its workers while the block runs. It stops nothing.
+    """Record and diagnose this process and its workers while the block runs. It never stops the job.
 
     Gives a `Run`, which is complete once the block has ended.
 
     Args:
-        save: A file that is kept up to date while the block runs, so that it survives a kill.
+        save: A file that is kept up to date while the block runs, so it is there even if the job is killed.
         label, hang_after, view: As for `trial`.
         keep: Whether the run is also kept in your state folder, where `labkit.load()` finds it.
     """
@@ -68,7 +68,7 @@ class Monitoring:
 
     @property
     def latest(self) -> dict[str, float]:
-        """The newest figures, by names that suit a logger. Reading them waits for nothing."""
+        """The newest figures, by names that suit a logger. Reading them never blocks."""
         return self._sidecar.latest
 
     def start(self) -> None:

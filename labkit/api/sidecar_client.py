@@ -22,7 +22,7 @@ from labkit.views.notebook import LiveView, threads_can_draw
 
 _PATIENCE_SECONDS = 120
 _FIGURES_SECONDS = 5
-_GONE = "its recorder process has ended or does not answer"
+_GONE = "labkit's recorder process has ended or does not answer"
 
 
 class SidecarClient:

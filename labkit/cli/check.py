@@ -1,4 +1,4 @@
-"""Say what this machine can reproduce and measure, and what to do about each gap."""
+"""Say what this machine can reproduce and measure, and what to do about anything that is missing."""
 
 import argparse
 import sys

@@ -73,5 +73,5 @@ def _first_line(path: str) -> bytes:
 
 def _why_not(name: str) -> str:
     if name.endswith(".sh") and os.path.isfile(name):
-        return f"{name} cannot be started by that name. Write: labkit run bash {name}"
+        return f"{name} cannot be started directly. Write: labkit run bash {name}"
     return f"There is no script {name}, and no such command. Check the path, or use -m for a module."

@@ -12,7 +12,7 @@ from labkit.model.runfile import FORMAT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pids", nargs="*", type=int, metavar="PID", help="only these processes")
+    parser.add_argument("pids", nargs="*", type=int, metavar="PID", help="list only these processes")
     parser.add_argument("--json", action="store_true", help="print the list as JSON")
     parser.add_argument("--kill", action="store_true", help="end the leftovers, after asking")
     parser.add_argument("--yes", action="store_true", help="with --kill, do not ask")
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     if options.yes and not options.kill:
-        raise LabkitError("--yes answers the question that --kill asks. Give both, or neither.")
+        raise LabkitError("--yes works only together with --kill. Add --kill, or remove --yes.")
     found = leftovers(options.pids or None)
     document = {"format": FORMAT, "processes": encode(list(found)), "notes": found.notes}
     survived = False

@@ -12,9 +12,9 @@ from labkit.model.errors import LabkitError, require_unix
 
 _COMMANDS = {
     "run": "run a script or a command, and diagnose it",
-    "watch": "look at a job that is already running",
+    "watch": "watch a job that is already running",
     "report": "show saved runs again",
-    "pack": "pack JSON files into a store that need not fit in memory",
+    "pack": "pack JSON files into a store on disk, which can be larger than memory",
     "leftovers": "find processes that hold memory and that nobody needs",
     "lab": "copy the lessons to a folder and open JupyterLab",
     "check": "say what this machine can reproduce and measure",

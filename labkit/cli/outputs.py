@@ -20,7 +20,7 @@ _WRITERS: dict[str, Callable[[Trace, PathLike], None]] = {
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--save", metavar="FILE", help="keep the run in FILE, for `labkit report` and labkit.load"
+        "--save", metavar="FILE", help="save the run in FILE, for `labkit report` and labkit.load"
     )
     add_report_arguments(parser)
 
@@ -36,7 +36,7 @@ def check_outputs(options: argparse.Namespace, inputs: Sequence[str] = ()) -> No
         if (path := getattr(options, flag, None)) is not None:
             check_writable(path)
             if path.endswith(".py") or (os.path.realpath(path) in taken and not is_stream(path)):
-                raise LabkitError(f"--{flag} would overwrite {path}. Give it a file name of its own.")
+                raise LabkitError(f"--{flag} would overwrite {path}. Choose a different file name.")
             taken.add(os.path.realpath(path))
 
 

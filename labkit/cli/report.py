@@ -1,4 +1,4 @@
-"""Show saved runs or JSON reports again. The runs of one job's nodes are merged; other runs get a table."""
+"""Show saved runs or JSON reports again. Runs from the nodes of one job are merged; others are compared."""
 
 import argparse
 import sys
@@ -17,11 +17,15 @@ from labkit.views.findings import describe_report
 from labkit.views.page import report_page
 from labkit.views.summary import compare_runs, summarize
 
-_UNFINISHED = "This file has no ending: the job is still running, or labkit was killed along with it."
+_UNFINISHED = (
+    "This run is not complete: the job is still running, or labkit was killed together with the job."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", metavar="FILE", help="by default, the latest run")
+    parser.add_argument(
+        "files", nargs="*", metavar="FILE", help="a saved run or report (default: the latest run)"
+    )
     parser.add_argument(
         "--patch", action="store_true", help="print only the fixes, as a diff for `git apply`"
     )
@@ -69,7 +73,8 @@ def _print_patches(reports: list[Report], options: argparse.Namespace) -> int:
     kept = without_overlaps(patches)
     if len(kept) < len(patches):
         print(
-            "Some fixes touch the same lines. Apply these, then run the job again for the rest.",
+            "Some fixes touch the same lines. Apply this patch, then run the job again to get the other "
+            "fixes.",
             file=sys.stderr,
         )
     sys.stdout.buffer.write("".join(kept).encode(errors="surrogateescape"))

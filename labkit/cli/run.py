@@ -37,13 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=60,
         metavar="SECONDS",
-        help="how long the job may stand still before labkit looks for a hang (default: 60)",
+        help="how long the job may make no progress before labkit looks for a hang (default: 60)",
     )
     parser.add_argument(
-        "--stop-on-hang", action="store_true", help="end a hung job; by default it is left to wait"
+        "--stop-on-hang",
+        action="store_true",
+        help="end the job if it hangs; by default labkit only reports the hang",
     )
     parser.add_argument(
-        "--max-memory", metavar="SIZE", help="end the job when its processes pass SIZE, such as 8GB"
+        "--max-memory",
+        metavar="SIZE",
+        help="end the job when the memory of its processes exceeds SIZE, such as 8GB",
     )
     parser.add_argument(
         "--anatomy", action="store_true", help="also show where the tensor memory of the first steps goes"
@@ -82,7 +86,14 @@ def execute(options: argparse.Namespace) -> int:
         trace = _record(job, settings, options)
         has_passed = _report(trace)
     if options.anatomy and not trace.anatomy:
-        say([Paragraph("There is no anatomy: the job ran no model, or it was ended during its first steps.")])
+        say(
+            [
+                Paragraph(
+                    "There is no anatomy to show: the job ran no model, or it was ended during its first "
+                    "steps."
+                )
+            ]
+        )
     if not is_activated:
         _name_interpreter(launch)
     if job.exit_code == 128 + signal.SIGINT:

@@ -1,4 +1,4 @@
-"""Look at a running job from outside, until it ends or Ctrl-C. The job is not touched."""
+"""Watch a running job from outside, until it ends or you press Ctrl-C. This does not change the job."""
 
 import argparse
 import contextlib
@@ -30,7 +30,7 @@ _LOOK_SECONDS = 4.0  # between looks at what the threads wait for
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
 _BLIND_SPOTS = (
     "From outside, labkit cannot see variables, steps or tensors on a device. "
-    "For those, start the job with `labkit run`."
+    "To see those, start the job with `labkit run`."
 )
 
 
@@ -84,7 +84,9 @@ def _find(pid: int) -> psutil.Process:
     except ValueError:
         if pid >= 0:
             raise
-    raise LabkitError(f"There is no running process {pid}. Find the job's with `pgrep -af python`.")
+    raise LabkitError(
+        f"There is no running process {pid}. Find the job's process id with `pgrep -af python`."
+    )
 
 
 def _show(trace: Trace) -> None:

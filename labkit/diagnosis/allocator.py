@@ -15,6 +15,6 @@ def cache_notes(trace: Trace) -> list[str]:
         if reserved - allocated >= max(policy.CACHE_BYTES, allocated / 4):
             notes.append(
                 f"On {name}, PyTorch reserved {format_size(reserved)}, and tensors were seen to use at most "
-                f"{format_size(allocated)}. The rest is its allocator's cache, which is no leak."
+                f"{format_size(allocated)}. The rest is the allocator's cache. It is not a leak."
             )
     return notes

@@ -5,8 +5,8 @@ from labkit.model.trace import MAY_HAVE_HUNG, Trace
 from labkit.model.units import format_duration, format_size, plural
 
 _WHY_NO_PROBE = (
-    "labkit gets in through `PYTHONPATH`, so a script must add to it and not replace it, "
-    "and Python must be 3.10 or later and run without `-E`, `-I` or `-S`"
+    "labkit loads itself through `PYTHONPATH`, so a script that sets this variable must add to it, not "
+    "replace it; also, Python must be 3.10 or later and run without `-E`, `-I` or `-S`"
 )
 
 
@@ -27,7 +27,7 @@ def not_checked(trace: Trace, unjudged_in_workers: float, is_peak_explained: boo
         return ("anything, since no sample was taken",)
     if trace.watched_from_outside:
         has_stacks = trace.waits is not None and any(one.has_all_stacks for one in trace.waits.processes)
-        hangs = "a loop that does not end" if has_stacks else "hangs"
+        hangs = "endless loops" if has_stacks else "hangs"
         return (f"variables, devices and {hangs}, which cannot be seen from outside",)
     parts = list(dict.fromkeys(text for census in trace.censuses for text in census.unweighed))
     unjudged = trace.growth if len(trace.censuses) <= policy.LEAST_RISES else unjudged_in_workers
@@ -35,9 +35,13 @@ def not_checked(trace: Trace, unjudged_in_workers: float, is_peak_explained: boo
         parts.append(f"the inside of {plural(trace.unprobed, 'Python program')} ({_WHY_NO_PROBE})")
     elif not trace.censuses and trace.outcome != "running":
         has_reason = trace.notes or trace.last_place
-        parts.append("variables, since no look was taken" + ("" if has_reason else f" ({_WHY_NO_PROBE})"))
+        parts.append(
+            "variables, since labkit could not look at them" + ("" if has_reason else f" ({_WHY_NO_PROBE})")
+        )
     elif unjudged >= policy.large(trace) and not is_peak_explained:
-        parts.append(f"growth of {format_size(unjudged)}, which was seen in too few looks to judge")
+        parts.append(
+            f"growth of {format_size(unjudged)}, since labkit took too few looks at the variables to judge it"
+        )
     if trace.outcome in MAY_HAVE_HUNG and (idle := _seconds_since_last_step(trace)) >= policy.IDLE_SECONDS:
         parts.append(f"a hang of the main process, which made no step in the last {format_duration(idle)}")
     return tuple(parts)

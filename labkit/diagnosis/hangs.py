@@ -10,11 +10,12 @@ from labkit.model.units import format_duration, name_ranks
 _LESSON = "02_opencv_deadlock"
 _START_AFRESH = 'start workers with `multiprocessing_context="forkserver"`'
 _STALL_FIXES: dict[Activity, str] = {
-    "running": "Look for a loop that cannot end for one sample, and give it a limit.",
+    "running": "Look for a loop that never ends on one particular sample, and give that loop a limit.",
     "sleeping": "Look for a retry or wait that never succeeds, and give it a limit.",
     "disk": "Check the storage that it reads from; a network mount may have gone away.",
     "stopped": "Resume it with `kill -CONT`, and find what stopped it.",
-    "lock": "Find who should release the lock or fill the queue, and give the wait a timeout.",
+    "lock": "Find out which thread or process should release the lock or fill the queue, and give the wait "
+    "a timeout.",
 }
 _MAY_BE_SLOW = "It may only be slow. If so, raise `hang_after`."
 _GIVE_TIMEOUT = "Give the read a timeout, and check that its other end is alive."

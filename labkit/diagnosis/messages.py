@@ -18,11 +18,11 @@ from labkit.model.report import Finding, Forecast
 from labkit.model.units import format_size, plural
 
 _BOUNDS: dict[Bound, str] = {
-    "capacity": "it has a capacity of {holding.capacity:,} entries, which fits",
+    "capacity": "it holds at most {holding.capacity:,} entries, and that fits in memory",
     "levelled": "it stopped growing while the job went on",
     "released": "it was freed while the job went on",
     "with-call": "it lasts only as long as the library call that fills it",
-    "replaced": "it was replaced by a larger tensor, not added to",
+    "replaced": "one tensor was replaced by a larger one, and nothing piles up",
     "optimizer": "an optimizer keeps a fixed amount for each parameter",
     "trickle": "that is only a few numbers per step",
     "slack": "it is memory that the job's variables had allocated earlier, or had freed",
@@ -54,7 +54,7 @@ def finding_of(leak: Leak, forecast: Forecast | None, ledger: Ledger) -> Finding
     )
     if others := [f"`{other.holding.name}`" for other in leak.accounts[1:4] if other.holding.name]:
         evidence += (
-            f" The same fault fills {', '.join(others)}; the growth is {format_size(leak.growth)} in all."
+            f" The same fault also fills {', '.join(others)}. The total growth is {format_size(leak.growth)}."
         )
     return Finding(
         leak.cause,
@@ -79,8 +79,11 @@ def finding_of(leak: Leak, forecast: Forecast | None, ledger: Ledger) -> Finding
 
 
 def note_on(account: Account, bound: Bound) -> str:
-    subject = "{name}" if account.holding.name else "The process, but no variable in it,"
-    template = f"{subject} grew by {{growth:size}}. labkit judged that bounded: {_BOUNDS[bound]}."
+    name = account.holding.name
+    grew = (
+        "{name} grew by {growth:size}" if name else "The process grew by {growth:size}, but no variable did"
+    )
+    template = f"{grew}. labkit does not count this as a leak: {_BOUNDS[bound]}."
     return _Formatter().format(template, **_facts(account))
 
 
@@ -101,11 +104,13 @@ def _doubt(account: Account, ledger: Ledger) -> str | None:
     if account.owner != "holder":
         return None
     if not trend.is_leak:
-        doubts.append("It stopped growing in this run, but will go higher with more data.")
+        doubts.append("It stopped growing in this run, but it will grow further with more data.")
     elif trend.fate == "ended-with-job" and not (account.is_graph or account.is_pinned or holding.role):
         doubts.append("It grew until the work ended. If all of it is needed and fits, nothing is wrong.")
     elif trend.rises < policy.STEADY_RISES and not ledger.trace.ran_out:
-        doubts.append(f"It was seen to rise only {plural(trend.rises, 'time')}.")
+        doubts.append(f"labkit saw it grow only {plural(trend.rises, 'time')}.")
     if holding.place and not holding.place_was_seen and holding.role not in ("cache", "predictions"):
-        doubts.append("The line is the likeliest one in the source; another may do the storing.")
+        doubts.append(
+            "This is the most likely line in the source, but a different line may store the values."
+        )
     return " ".join(doubts) or None

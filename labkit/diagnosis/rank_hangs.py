@@ -60,7 +60,10 @@ def _in_own_code(process: StuckProcess, waits: Waits | None) -> tuple[str, str, 
     )
     if stall and stall.is_certain and (reason := reason_for(stall)):
         return title, f"It is stuck in its own code: {reason.title} {reason.why}", reason.fix, None
-    fix = "Find out why only this rank is at that line. Give a loop a limit, and a read a timeout."
+    fix = (
+        "Find out why only this rank is at that line. If it is in a loop, give the loop a limit. If it is "
+        "reading, give the read a timeout."
+    )
     return (
         title,
         f"It {WAITS[process.activity]}.",
@@ -76,7 +79,7 @@ def _without_rank(gone: Sequence[int], waits: Waits | None) -> tuple[str, str, s
         "A collective ends only when every rank of its group has called it.",
         "Correct that failure. Start the job with `torchrun`, which ends all ranks when one fails."
         if has_failed
-        else "Give every rank the same number of batches, and the same reason to stop.",
+        else "Give every rank the same number of batches, and make all ranks stop on the same condition.",
     )
 
 
@@ -84,14 +87,14 @@ def _all_waiting(ranks: Sequence[StuckProcess]) -> tuple[str, str, str]:
     if _are_uneven(ranks):
         return (
             "the ranks have different numbers of batches.",
-            "A rank that has more data waits for gradients from one that has left the loop.",
+            "A rank that has more data waits for gradients from a rank that has left the loop.",
             "Give every rank the same number of batches, as `DistributedSampler` does. "
             "Or put the loop inside `with model.join():`.",
         )
     if len({(_call_of(one), one.place) for one in ranks}) > 1:
         return (
             "every rank waits, but not in the same collective.",
-            "Each waits for the others to make the call that it has made.",
+            "Each rank has made a different call, and waits for the others to make the same one.",
             f"{_SAME_CALLS}. Move a collective out of any `if` whose result differs between ranks.",
         )
     return (

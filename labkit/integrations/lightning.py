@@ -13,7 +13,7 @@ __all__ = ["MemoryCallback"]
 _NAMES = sorted(("lightning.pytorch", "pytorch_lightning"), key=lambda name: name not in sys.modules)
 _INSTALLED = [name for name in _NAMES if find_spec(name.partition(".")[0])]
 if not _INSTALLED:
-    raise ImportError("This needs Lightning. Install it, or labkit with its `lightning` extra.")
+    raise ImportError("This needs Lightning. Install it, or install labkit with its `lightning` extra.")
 _Callback: Any = import_module(_INSTALLED[0]).Callback
 
 

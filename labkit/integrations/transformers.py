@@ -9,14 +9,14 @@ try:
     from transformers.trainer_callback import CallbackHandler, TrainerCallback
 except ImportError as error:
     raise ImportError(
-        "This needs transformers. Install it, or labkit with its `transformers` extra."
+        "This needs transformers. Install it, or install labkit with its `transformers` extra."
     ) from error
 
 __all__ = ["MemoryCallback"]
 
 
 class MemoryCallback(Watching, TrainerCallback):  # type: ignore[misc]
-    """Adds memory to all that the Trainer logs, and reports findings as `labkit.monitor` does.
+    """Adds memory figures to everything that the Trainer logs, and reports findings as `labkit.monitor` does.
 
     `run` is the `Run` of the latest `train`.
     """

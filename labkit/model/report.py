@@ -81,7 +81,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Report:
-    """The diagnosis of one run, the weightiest finding first. A healthy run has no findings."""
+    """The diagnosis of one run, the most important finding first. A healthy run has no findings."""
 
     findings: tuple[Finding, ...] = ()
     label: str = ""
@@ -100,7 +100,7 @@ class Report:
     anatomy: Anatomy | None = None  # under `labkit run --anatomy`
 
     def to_frame(self) -> "pandas.DataFrame":
-        """One row a finding."""
+        """One row per finding."""
         table: pandas.DataFrame = display.presenter().finding_table(self)
         return table
 

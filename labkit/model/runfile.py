@@ -44,7 +44,7 @@ def load_saved(path: PathLike) -> Trace | Report:
         raise LabkitError(f"{path} is not a saved labkit run, or it is cut short.")
     if document.get("format") != FORMAT:
         raise LabkitError(
-            f"{path} is of format {document.get('format')}, and this labkit reads format {FORMAT}. "
+            f"{path} has format {document.get('format')}, but this version of labkit reads format {FORMAT}. "
             "Upgrade labkit."
         )
     try:

@@ -43,7 +43,7 @@ _OUTCOMES = {
     "ended": "ended",
 }
 WAITS: dict[Activity, str] = {
-    "running": "is running, but gets nowhere",
+    "running": "is running, but makes no progress",
     "idle": "is waiting for input that does not come",
     "lock": "is waiting on a lock, with no timeout",
     "sleeping": "is sleeping",
@@ -221,7 +221,7 @@ class Trace:
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:
-        """Those of a distributed job's ranks that ran here."""
+        """The ranks of a distributed job that ran on this node."""
         seen = {process.rank for sample in self.samples for process in sample.processes}
         return tuple(sorted(rank for rank in seen if rank is not None))
 
@@ -244,7 +244,7 @@ class Trace:
 
     @cached_property
     def loop_samples(self) -> tuple[Sample, ...]:
-        """The samples from just before the first step on, which leaves imports and set-up out."""
+        """The samples of the loop, starting just before the first step. Imports and set-up are left out."""
         if self.unit == "second":
             return self.samples
         before = sum(self.position(sample) == 0 for sample in self.samples)
@@ -274,13 +274,13 @@ class Trace:
 
     @property
     def ran_out(self) -> bool:
-        """Whether it ended for want of memory. A kill counts if the limit was near."""
+        """Whether it ran out of memory. A job that was killed counts if it was near the limit."""
         was_full = self.room is not None and self.peak >= 0.8 * self.room.reachable
         has_said_so = self.outcome in ("out-of-memory", "over-budget") or self.refusal is not None
         return has_said_so or (self.outcome == "killed" and was_full)
 
     def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
-        """One row a sample, or with `per_process` one row for each process in each sample."""
+        """One row per sample, or with `per_process` one row for each process in each sample."""
         table: pandas.DataFrame = display.presenter().trace_table(self, per_process)
         return table
 

@@ -59,7 +59,7 @@ class FirstSteps:
             action()
         except Exception as error:  # labkit's own fault must never reach the job
             reason = str(error) if isinstance(error, LabkitError) else origin_of(error)
-            self._tell(NoAnatomy(f"labkit could not take the anatomy. {reason}"))
+            self._tell(NoAnatomy(f"labkit could not measure the anatomy of the first steps. {reason}"))
 
 
 def _here() -> tuple[int, int]:

@@ -65,7 +65,7 @@ def run_in_copy(function: Callable[[], bytes]) -> bytes:
         data = answer[_HEADER.size : _HEADER.size + length]
         is_stuck, number = not has_alarm[0], os.WTERMSIG(status)
     if not has_worked:
-        fate = "hung" if is_stuck or number == signal.SIGALRM else f"got signal {number}"
+        fate = "hung" if is_stuck or number == signal.SIGALRM else f"was ended by signal {number}"
         raise CopyFailed(data.decode(errors="replace") or f"the copy of the process {fate}")
     return data
 

@@ -39,7 +39,9 @@ from labkit.system.processes import handles_signal, has_ended, parent_of
 Answer = TypeVar("Answer", Cell, Look, StacksWritten, Status, Threads)
 
 _QUICK_SECONDS = 0.2  # a job that lets go of the GIL answers much sooner
-_CUT_OFF = "The job closed labkit's descriptors. Its variables were not seen again until it made a step."
+_CUT_OFF = (
+    "The job closed labkit's file descriptors. labkit could not see its variables again until its next step."
+)
 _log = logging.getLogger(__name__)
 
 

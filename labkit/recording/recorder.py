@@ -37,7 +37,10 @@ _STACK_SECONDS = 0.5  # between notes of where a main process stands
 _ROUNDS_PER_STATUS = 5
 _SNAPSHOT_SPACING = 0.05  # of the limit
 _ROOM_FOR_A_COPY = 100 * MB  # and page tables, which take less than a hundredth of the job
-_NO_ROOM = "Memory was nearly full for a time, so labkit did not look at the job's variables then."
+_NO_ROOM = (
+    "Memory was nearly full for part of the run. During that time, labkit did not look at the job's "
+    "variables."
+)
 _log = logging.getLogger(__name__)
 
 

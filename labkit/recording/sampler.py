@@ -11,7 +11,10 @@ from labkit.system.memory import Reading, read_memory
 from labkit.system.processes import Descendants, is_loader_worker, is_python_program
 from labkit.system.shared_memory import queued_bytes
 
-_NO_PSS = "This system has no PSS, so pages that processes share are not counted exactly."
+_NO_PSS = (
+    "This system does not report PSS (proportional set size), so pages that processes share are not counted "
+    "exactly."
+)
 _SAMPLES_TO_CONNECT = 10
 
 

@@ -76,11 +76,11 @@ def _match(gpus: list[Gpu], processes: dict[int, Facts]) -> tuple[dict[int, Uses
             matched[pid] = uses
             continue
         reason = (
-            "The driver lists it, but no such process has the GPU open. If it has ended, a leftover that it "
-            "forked keeps its memory; if none is listed, look as root."
+            "The driver lists it, but no such process has the GPU open. If it has ended, a leftover process "
+            "that it forked still holds its memory. If no leftover is listed, run this again as root."
             if pids_are_the_hosts()
-            else "This is a container, and the driver may give the host's process ids. Do not signal this "
-            "id here; run `labkit leftovers` on the host."
+            else "This is a container, and the driver may give the host's process ids. Do not send a signal "
+            "to this id here. Run `labkit leftovers` on the host."
         )
         strangers.append(ListedProcess(pid, "unknown", reason, None, *_gpu_figures(uses)))
     return matched, strangers

@@ -30,12 +30,12 @@ class Judge:
     def rule(self, facts: Facts) -> Ruling:
         verdict, reason = self._rule(facts)
         if verdict == "leftover" and facts.uid != self._caller.uid:
-            return "unknown", f"{reason} But it is another user's, so ask them."
+            return "unknown", f"{reason} But it belongs to another user, so ask that user."
         return verdict, reason
 
     def _rule(self, facts: Facts) -> Ruling:
         if facts.pid == self._caller.pid:
-            return "in-use", "It is the process that is asking."
+            return "in-use", "It is the process that made this list."
         if facts.is_loader_worker:
             return self._rule_on_worker(facts)
         if _is_fork_server(facts) and (ruling := self._rule_on_fork_server(facts)):
@@ -50,15 +50,15 @@ class Judge:
         if not facts.has_torch:
             return (
                 "in-use",
-                "It is another user's." if facts.pipes is None else "It is not a PyTorch process.",
+                "It belongs to another user." if facts.pipes is None else "It is not a PyTorch process.",
             )
         if HELPER_MARK in facts.command:
             return "in-use", "It is labkit's helper, or a trial, and ends with its kernel."
         activity = self._activity_of(facts.pid)
         if activity in ("running", "disk", "sleeping"):
-            return "in-use", "It is between pieces of work."
+            return "in-use", "It is active, or is only pausing between two pieces of work."
         if facts.runs("ipykernel"):
-            return "idle", "A Jupyter kernel at rest. If you are done with it, shut it down in Jupyter."
+            return "idle", "An idle Jupyter kernel. If you are done with it, shut it down in Jupyter."
         return "idle", "It is waiting, and uses no CPU. Only its owner can tell whether it is still wanted."
 
     def _rule_on_worker(self, worker: Facts) -> Ruling:
@@ -68,9 +68,9 @@ class Judge:
         if trainer and trainer.is_loader_worker:  # it inherited the name
             return self._rule(trainer)[0], f"It was started by worker {trainer.pid}."
         if worker.pipes is None:
-            return "unknown", "A DataLoader worker whose files you may not see."
+            return "unknown", "A DataLoader worker whose open files you do not have permission to see."
         if trainer is None and worker.parent and worker.parent not in self._now and worker.parent != 1:
-            return "unknown", "A DataLoader worker whose parent cannot be seen. Look again."
+            return "unknown", "A DataLoader worker whose parent cannot be seen. Run this again."
         if (
             trainer
             and trainer.pipes is None
@@ -79,7 +79,7 @@ class Judge:
         ):
             return (
                 "unknown",
-                f"A DataLoader worker; whether process {trainer.pid} is its trainer cannot be seen.",
+                f"A DataLoader worker. labkit cannot see whether process {trainer.pid} is its trainer.",
             )
         if trainer and _feeds(trainer, worker):
             if trainer.is_stopped:
@@ -87,7 +87,7 @@ class Judge:
             return "in-use", f"A DataLoader worker of process {trainer.pid}, which is alive."
         earlier = self._earlier.get(worker.pid)
         if not earlier or not earlier.is_loader_worker or not _queues(worker):
-            return "unknown", "A DataLoader worker that is starting or ending. Look again."
+            return "unknown", "A DataLoader worker that is starting or ending. Run this again."
         device = (
             " It has the GPU's files open, so it keeps its trainer's GPU memory."
             if worker.holds_device

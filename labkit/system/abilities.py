@@ -42,7 +42,8 @@ def _start_method() -> Ability:
     gap = (
         ""
         if default == "fork"
-        else "The lessons ask for fork by name. Your own workers each get a full copy."
+        else "The lessons choose fork explicitly. In your own code, each worker gets a full copy of the "
+        "dataset."
     )
     return Ability("start method", default, gap)
 
@@ -74,7 +75,11 @@ def _shared_memory() -> Ability:
     if not os.path.isdir("/dev/shm"):
         return Ability("/dev/shm", "none")
     free = shutil.disk_usage("/dev/shm").free
-    gap = "" if free >= GB / 2 else "Workers' batches can end in a bus error. In Docker, pass --shm-size=2g."
+    gap = (
+        ""
+        if free >= GB / 2
+        else "Workers' batches may not fit, which causes a bus error. In Docker, pass --shm-size=2g."
+    )
     return Ability("/dev/shm", f"{format_size(free)} free", gap)
 
 
@@ -90,7 +95,7 @@ def _opencv() -> Ability:
 
 
 def _ptrace() -> Ability:
-    lost = "A hang gets its Python stack, but no native frames."
+    lost = "The report of a hang shows the Python stack, but no native frames."
     if find_py_spy() is None:
         return Ability("ptrace", "py-spy is missing", f"{lost} Install py-spy with pip.")
     pipe = subprocess.PIPE
@@ -109,7 +114,7 @@ def _gpu() -> Ability:
     device, on_host = find_accelerator(), "Lessons 03, 04 and 06 show the same failures in host memory."
     names = ", ".join(f"{gpu.name} ({format_size(gpu.total)})" for gpu in read_gpus())
     if device.kind == "cpu" and device.problem:
-        return Ability("GPU", "PyTorch does not load", "No lesson runs. Install torch with pip.")
+        return Ability("GPU", "PyTorch does not load", "No lesson can run. Install torch with pip.")
     if device.problem:
         remedy = "Update the driver, or install a build of PyTorch that supports this card."
         gap = f"PyTorch cannot compute on it: {device.problem}. {remedy} Until then: {on_host}"

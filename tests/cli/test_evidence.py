@@ -39,7 +39,7 @@ def test_run_is_kept_privately_when_labkit_is_killed_with_the_job(shell):
     wait_until(lambda: _latest_report().findings)
     os.killpg(job.pid, signal.SIGKILL)
     shown = shell.run("report").stdout
-    assert "`seen`" in shown and "no ending" in shown and "last seen here" in shown
+    assert "`seen`" in shown and "is not complete" in shown and "last seen here" in shown
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (kept_runs.folder(), kept_runs.latest())]
     assert modes == [0o700, 0o600]
 

@@ -94,7 +94,7 @@ def test_saved_run_survives_the_death_of_labkit_too(shell):
     wait_until(lambda: path.exists() and labkit.load(path).report.findings)
     os.killpg(job.pid, signal.SIGKILL)
     shown = shell.run("report", "run.json").stdout
-    assert "`blocks`" in shown and "no ending" in shown
+    assert "`blocks`" in shown and "is not complete" in shown
 
 
 def test_finding_is_provisional_and_withdrawn_when_growth_levels_off(shell):

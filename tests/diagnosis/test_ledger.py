@@ -40,7 +40,8 @@ def test_gaps_around_a_bounded_buffer_give_one_line_and_no_finding():
     report = diagnose(run_of(beside_a_buffer(native=0, gaps=200)))
     assert report.findings == ()
     assert report.notes == (
-        "`buffer` grew by 97 MB. labkit judged that bounded: it stopped growing while the job went on.",
+        "`buffer` grew by 97 MB. labkit does not count this as a leak: it stopped growing while the job "
+        "went on.",
     )
 
 
@@ -183,7 +184,9 @@ def test_samples_tell_whether_a_worker_with_few_looks_keeps_growing(stops_at, ev
 def test_full_buffer_in_a_growing_worker_is_not_blamed_and_the_growth_is_not_called_healthy(looks_at):
     report = diagnose(run_of_worker(lambda step: 46 + step / 2, lambda _: 46, looks_at))
     assert report.findings == ()
-    assert report.not_checked == ("growth of 25 MB, which was seen in too few looks to judge",)
+    assert report.not_checked == (
+        "growth of 25 MB, since labkit took too few looks at the variables to judge it",
+    )
 
 
 @pytest.mark.parametrize(("every", "function"), [(100, ""), (50, "fetch")])

@@ -24,7 +24,7 @@ def test_changes_and_output_do_not_reach_the_process(capfd):
 @pytest.mark.parametrize(
     ("fault", "complaint"),
     [
-        (lambda: ctypes.string_at(0), "got signal 11"),
+        (lambda: ctypes.string_at(0), "ended by signal 11"),
         (lambda: ctypes.PyDLL(None).pause(), "hung"),  # as on a lock that nobody will release
         (lambda: 1 / 0, "ZeroDivisionError"),
     ],

@@ -7,7 +7,7 @@ from labkit.diagnosis.ledger import Ledger
 _TEXT = Text(
     "{grows}: {name} gains hooks that are never removed.",
     "{holding.length:hook} run on every call, and keep {holding.total:size}.",
-    "Register the hook once, outside the loop. Or keep the handle that registering returns, "
+    "Register the hook once, outside the loop. Or keep the handle that you get when you register it, "
     "and call its `remove()` when you are done.",
 )
 

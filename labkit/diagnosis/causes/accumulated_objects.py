@@ -12,20 +12,25 @@ _TEXT = Text(
     "It holds {holding.object_count:object}, {holding.total:size} in all.",
     "Drop entries once they are used, keep a running total, or write them to a file.",
 )
-_CACHE = dataclasses.replace(_TEXT, fix="Bound the cache.")
+_CACHE = dataclasses.replace(_TEXT, fix="Limit the size of the cache.")
 _FIGURES = dataclasses.replace(
     _TEXT,
     title="{grows}: pyplot keeps every figure until it is closed.",
-    fix="Call `plt.close()` when you have saved or shown a figure. Or draw on one figure again and again, "
-    "which also spares the garbage collector.",
+    fix=(
+        "Call `plt.close()` when you have saved or shown a figure. Or reuse one figure, so that no closed "
+        "figures wait for the garbage collector."
+    ),
 )
 _LOADING = dataclasses.replace(
     _TEXT,
-    fix="If this is the data, leave it on disk: use `labkit pack` and `labkit.RecordStore`.",
+    fix="If these objects are your dataset, leave it on disk: use `labkit pack` and `labkit.RecordStore`.",
     lesson="05_corpus_larger_than_ram",
 )
 _IN_LIBRARY = dataclasses.replace(
-    _TEXT, fix="A library keeps these. Look for the call that closes, clears or resets what this line makes."
+    _TEXT,
+    fix=(
+        "A library keeps these objects. Look for the call that closes, clears or resets what this line makes."
+    ),
 )
 
 

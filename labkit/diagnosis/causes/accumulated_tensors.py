@@ -15,28 +15,30 @@ _TEXT = Text(
     "04_appended_gpu_tensors",
 )
 _TITLES = {
-    "metric": "{grows}: {name} is a metric that keeps all that it is given.",
+    "metric": "{grows}: {name} is a metric that keeps everything that it is given.",
     "predictions": "{grows}: {name} collects the outputs for the whole evaluation set.",
     "attention-cache": "{grows}: {name} keeps the keys and values of every token.",
-    "rebuilt": "{grows}: {name} is rebuilt larger and larger.",
+    "rebuilt": "{grows}: {name} is rebuilt again and again, larger each time.",
 }
-_BOUNDED_METRIC = "use a bounded form, such as `thresholds=200` for a curve."
+_BOUNDED_METRIC = "use a form of the metric that has a fixed size, such as `thresholds=200` for a curve."
 _FIXES = {
-    "metric": "Call `reset()` after each `compute()`; Lightning does so only if you log the metric object "
-    f"itself. If one epoch is already too much, {_BOUNDED_METRIC}",
-    "reset metric": "If its `reset()` runs after each `compute()`, it keeps too much in between. "
+    "metric": "Call `reset()` after each `compute()`; Lightning does that for you only if you log the "
+    f"metric object itself. If one epoch already takes too much memory, {_BOUNDED_METRIC}",
+    "reset metric": "If its `reset()` runs after each `compute()`, it keeps too much between two resets. "
     f"Reset it more often, or {_BOUNDED_METRIC}",
     "predictions": "Reduce each batch before the Trainer keeps it, with `preprocess_logits_for_metrics`, "
-    "or pass `batch_eval_metrics=True`. `eval_accumulation_steps` only moves the pile to the host.",
+    "or pass `batch_eval_metrics=True`. `eval_accumulation_steps` only moves the outputs to host memory.",
     "attention-cache": "Generate fewer tokens, or fewer sequences at once.",
     "capacity": "Lower its capacity: {holding.capacity:,} entries will not fit.",
-    "cache": "Bound the cache. A tensor argument is looked up by identity, so a new one never hits.",
-    "cycle": "`itertools.cycle` keeps every item to replay it. Iterate afresh on each pass: "
-    "`itertools.chain.from_iterable(itertools.repeat(loader))`.",
+    "cache": "Limit the size of the cache. The cache compares tensor arguments by identity, so it never "
+    "finds a new tensor.",
+    "cycle": "`itertools.cycle` keeps every item so that it can repeat it. Start a new iteration for each "
+    "pass instead: `itertools.chain.from_iterable(itertools.repeat(loader))`.",
     "deque": "Give it a `maxlen` where it is created.",
-    "error": "A kept exception keeps the variables of every call in its traceback. Keep it without them.",
+    "error": "A kept exception keeps the variables of every call in its traceback. Remove the traceback "
+    "before you store the exception.",
     "device": "Store only what you need later, such as the metric or the argmax, or drop old entries. "
-    "Move what must stay off the device, with `.cpu()`.",
+    "If you must keep a tensor, move it off the device with `.cpu()`.",
 }
 
 

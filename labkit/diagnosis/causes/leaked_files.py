@@ -9,16 +9,19 @@ from labkit.diagnosis.ledger import Ledger
 
 _NAMED = Text(
     "Open files pile up: {name} keeps them open.",
-    'The process has {open:open file}. That ends in "Too many open files".',
+    'The process has {open:open file}. This leads to the error "Too many open files".',
     "Close each file after use, with a `with` block, or keep its path and open it when it is needed. "
     "`PIL.Image.open` keeps its file open until the pixels are read.",
 )
 _UNNAMED = dataclasses.replace(
     _NAMED,
     title="Open files pile up, and no variable holds them.",
-    evidence='The process has {holding.files:more open file}. That ends in "Too many open files".',
+    evidence=(
+        'The process has {holding.files:more open file} than before. This leads to the error "Too many open '
+        'files".'
+    ),
     fix="Close what this line opens. A descriptor from `os.open` or `tempfile.mkstemp` needs `os.close`.",
-    doubt="The line is the likeliest one to open files; another may do it.",
+    doubt="This is the most likely line, but a different line may open the files.",
 )
 
 

@@ -5,10 +5,10 @@ from labkit.diagnosis.fault import Fault, Text
 from labkit.diagnosis.ledger import Ledger
 
 _TEXT = Text(
-    "Threads pile up: {name} has more and more that never end.",
+    "Threads pile up: {name} has more and more threads that never end.",
     "{holding.threads:thread} are alive, and keep {holding.total:size}.",
-    "Start one thread and reuse it, or make each one end: tell it to stop, take what it waits to hand over, "
-    "and `join()` it. Shut an executor down when you are done with it.",
+    "Start one thread and reuse it, or make each one end: tell it to stop, read any result that it is "
+    "waiting to send, and `join()` it. Shut down an executor when you are done with it.",
 )
 
 

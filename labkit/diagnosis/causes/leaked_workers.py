@@ -9,11 +9,12 @@ from labkit.diagnosis.ledger import Ledger
 _NAMED = Text(
     "Child processes pile up: {name} keeps them alive.",
     "There are {trend.amount:more process}, and memory rose by {growth:size}.",
-    "A loader's workers live as long as their iterator, or with `persistent_workers=True` their loader. "
-    "Reuse one, or drop each when it is done. Close a `Pool`, and end any other process and wait for it.",
+    "A loader's workers live as long as their iterator. With `persistent_workers=True`, they live as long "
+    "as their loader. Reuse one iterator or loader, or delete each one when you are done with it. If you "
+    "use a `Pool`, close it. End any other child process, and wait for it.",
 )
 _UNNAMED = dataclasses.replace(
-    _NAMED, title="Child processes pile up.", doubt="No variable was seen to hold them."
+    _NAMED, title="Child processes pile up.", doubt="labkit found no variable that holds them."
 )
 
 

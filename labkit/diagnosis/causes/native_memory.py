@@ -9,16 +9,16 @@ from labkit.diagnosis.ledger import Ledger
 from labkit.model.frame import Frame
 
 _UNKNOWN = Text(
-    "{grows}, holder unknown.",
-    "The process grew by {growth:size} that no Python variable accounts for: {share:.0%} of its growth.",
-    "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`: each shape "
-    "is cached. If `MALLOC_MMAP_THRESHOLD_=65536` cures it, the heap is fragmenting. Otherwise suspect "
-    "a C extension, and find it with `memray run --native`.",
-    doubt="A native leak, a library's cache and fragmentation look alike from here.",
+    "{grows}, and labkit cannot tell what holds the memory.",
+    "The process grew by {growth:size} that no Python variable holds. That is {share:.0%} of its growth.",
+    "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`, because kernels "
+    "are cached for each shape. If `MALLOC_MMAP_THRESHOLD_=65536` stops the growth, the heap is "
+    "fragmenting. Otherwise a C extension may be leaking. Find it with `memray run --native`.",
+    doubt="labkit cannot tell here whether it is a native leak, a library's cache or fragmentation.",
 )
 _LEAK = dataclasses.replace(
     _UNKNOWN,
-    title="{grows}: native code allocates it and does not free it.",
+    title="{grows}: native code allocates memory and does not free it.",
     fix="Look for a call that frees or closes what this line makes. If input shapes vary, pad or bucket "
     "them: kernels are cached for each shape. `memray run --native` shows the C function.",
     doubt="It may be a library's cache with a limit that this run did not reach.",
@@ -27,20 +27,26 @@ _FRAGMENTATION = dataclasses.replace(
     _UNKNOWN,
     title="{grows}: the heap is fragmenting.",
     evidence=_UNKNOWN.evidence + " Most of it is free, in gaps that malloc cannot reuse or give back.",
-    fix="If you keep a small tensor from each step, write them into one that is allocated beforehand. "
-    "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`. "
-    "`MALLOC_MMAP_THRESHOLD_=65536` makes malloc give large blocks back, at some cost in speed.",
+    fix=(
+        "If you keep a small tensor from each step, write the values into one tensor that you allocate "
+        "before the loop. If input shapes vary, pad or bucket them, or set "
+        "`ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`. `MALLOC_MMAP_THRESHOLD_=65536` makes malloc give large blocks "
+        "back, at some cost in speed."
+    ),
     doubt="Fragmentation can level off later.",
 )
 _ON_DEVICE = dataclasses.replace(
     _UNKNOWN,
-    evidence="Tensors on the device grew by {growth:size}, and no Python variable leads to them.",
-    fix="Suspect what keeps tensors in C++: an extension, CUDA graphs that are recorded for each new shape, "
+    evidence="Tensors on the device grew by {growth:size}, and no Python variable refers to them.",
+    fix="Check what can keep tensors in C++: an extension, CUDA graphs that are recorded for each new shape, "
     "or collectives that nobody waits for. On CUDA, `torch.cuda.memory._record_memory_history()` and "
     "`_dump_snapshot()` show where each tensor was made. `empty_cache()` frees none of them.",
     doubt="It may be a library's cache with a limit that this run did not reach.",
 )
-_SAMPLED = " The line comes from sampling; on a busy machine it can be a slower line of the same loop."
+_SAMPLED = (
+    " labkit found the line by sampling. On a busy machine, it may name a slower line of the same loop by "
+    "mistake."
+)
 
 
 def explain(account: Account, ledger: Ledger) -> Fault | None:

@@ -6,12 +6,12 @@ from labkit.diagnosis.fault import Fault, Text
 from labkit.diagnosis.ledger import Ledger
 
 _TEXT = Text(
-    "{grows}: {name} keeps slices, and each keeps the whole tensor that it was cut from.",
-    "It holds {holding.tensor_count:view} of {holding.tensors:size} in all, and with them "
-    "{holding.pinned:size} more of storage.",
-    "Store a copy of the slice: `.clone()` for a tensor, `.copy()` for an array. "
-    "Neither `.detach()` nor `.numpy()` copies. On the CPU, many small copies can fragment the heap; "
-    "writing them into one tensor that is allocated beforehand avoids that.",
+    "{grows}: {name} keeps slices, and each slice keeps the whole tensor that it was cut from.",
+    "It holds {holding.tensor_count:view} ({holding.tensors:size} in all). They keep another "
+    "{holding.pinned:size} of storage alive.",
+    "Store a copy of the slice: `.clone()` for a tensor, `.copy()` for an array. `.detach()` and `.numpy()` "
+    "do not make a copy. On the CPU, many small copies can fragment the heap. To avoid that, write them "
+    "into one tensor that you allocate before the loop.",
     "04_appended_gpu_tensors",
 )
 

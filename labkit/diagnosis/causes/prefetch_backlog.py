@@ -7,8 +7,8 @@ from labkit.diagnosis.ledger import Ledger
 _TEXT = Text(
     "{grows}: work waits in {name}, which is filled faster than it is emptied.",
     "The backlog reached {holding.total:size}.",
-    "Make the producer wait: give a queue a `maxsize`, and with a pool wait for the oldest task "
-    "once a few are pending. Or add consumers.",
+    "Make the producer wait: give a queue a `maxsize`. With a pool, wait for the oldest task when a few "
+    "tasks are pending. Or add more consumers.",
 )
 
 

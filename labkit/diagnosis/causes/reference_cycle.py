@@ -9,8 +9,8 @@ _TEXT = Text(
     "Finished objects wait for the garbage collector: `{holding.name}` is a reference cycle.",
     "Up to {holding.total:size}, with {holding.tensor_count:tensor}, was unreachable but not freed. "
     "The collector counts objects, not bytes, so memory may run out first.",
-    "Break the cycle: make the reference back a `weakref.proxy`, or clear it when you are done. "
-    "If a library makes the cycle, call `gc.collect()` before you make the next object.",
+    "Break the cycle: use a `weakref.proxy` for the reference that points back, or clear that reference "
+    "when you are done. If a library makes the cycle, call `gc.collect()` before you make the next object.",
 )
 
 

@@ -10,8 +10,8 @@ from labkit.model.source import Item
 
 _TEXT = Text(
     "{grows}: {name} keeps autograd graphs alive.",
-    "It holds {holding.tensor_count:tensor} ({holding.tensors:size}), and with that {holding.graph:size} of "
-    "graph: {holding.graph_nodes:node} and what they saved.",
+    "It holds {holding.tensor_count:tensor} ({holding.tensors:size}). That keeps {holding.graph:size} of "
+    "graph alive: {holding.graph_nodes:node} and the tensors that they saved.",
     "Keep the value without its history: `.item()` for a number, `.detach()` for a tensor. "
     "Detach recurrent state once per step, after `backward()`.",
     "03_graph_retained_features",

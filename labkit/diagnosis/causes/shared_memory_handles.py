@@ -6,10 +6,10 @@ from labkit.diagnosis.fault import Fault, Text
 from labkit.diagnosis.ledger import Ledger
 
 _TEXT = Text(
-    "{grows}: {name} keeps tensors as they came from the workers.",
+    "{grows}: {name} keeps tensors that are still in the workers' shared memory.",
     "It holds {holding.handles:shared-memory segment} ({holding.shared:size}), each with an open file. "
-    'That ends in "Too many open files" or a bus error.',
-    "Keep only what you need of a batch, and take it out of shared memory: `.clone()` for a tensor, "
+    'This leads to the error "Too many open files", or to a bus error.',
+    "Keep only the part of a batch that you need, and copy it out of shared memory: `.clone()` for a tensor, "
     "`.copy()` for an array.",
 )
 

@@ -7,18 +7,18 @@ from labkit.diagnosis.ledger import Ledger
 
 _NAMED = Text(
     "{grows}: {name} keeps what the worker has loaded.",
-    "With {workers:worker}, each holds {holding.total:size} in it.",
-    "Every worker fills a copy of its own. Do not keep samples, or bound what is kept; "
-    "to decode only once, do it before training and share the result with `labkit.SharedList`.",
+    "The job has {workers:worker}, and each holds {holding.total:size} in this variable.",
+    "Every worker fills its own copy. Do not keep samples, or limit how many you keep. To decode each "
+    "sample only once, decode before training and share the result with `labkit.SharedList`.",
     "01_worker_list_leak",
 )
 _UNNAMED = Text(
-    "{grows}, holder unknown.",
-    "With {workers:worker}, each allocated {growth:size} of new memory.",
-    "Look for what `__getitem__` keeps or opens without closing, also inside a decoder library. "
-    "`persistent_workers=False` gives the memory back after each epoch.",
+    "{grows}, and labkit cannot tell what holds the memory.",
+    "The job has {workers:worker}, and each allocated {growth:size} of new memory.",
+    "Look for anything that `__getitem__` keeps, or opens and does not close. This can also happen inside a "
+    "decoder library. `persistent_workers=False` gives the memory back after each epoch.",
     "01_worker_list_leak",
-    "No variable was seen to hold it.",
+    "labkit found no variable that holds it.",
 )
 
 

@@ -9,18 +9,23 @@ from labkit.diagnosis.ledger import Ledger
 
 _IN_DATASET = Text(
     "Workers copy `{holding.name}` by reading it.",
-    "It is {holding.object_count:Python object} ({holding.objects:size}), and reading one writes to its "
-    "reference count. With {workers:worker}, each has copied {growth:size}.",
-    "Keep the items in one buffer, not as an object each: a `labkit.SharedList` or a NumPy array.",
+    "It consists of {holding.object_count:Python object} ({holding.objects:size}). Reading an object writes "
+    "to its reference count, and that makes the worker copy the memory page. The job has {workers:worker}, "
+    "and each has copied {growth:size}.",
+    "Keep all the items in one buffer, not as separate objects: use a `labkit.SharedList` or a NumPy array.",
     "01_worker_list_leak",
 )
 _ELSEWHERE = dataclasses.replace(
-    _IN_DATASET, doubt="It is the largest collection of objects, but not in a Dataset."
+    _IN_DATASET,
+    doubt=(
+        "This is the largest collection of objects, but it is not in a Dataset, so the workers may be "
+        "reading something else."
+    ),
 )
 _FROM_OUTSIDE = dataclasses.replace(
     _IN_DATASET,
     title="Workers copy the parent's memory by reading it.",
-    evidence="With {workers:worker}, each has copied {growth:size}.",
+    evidence="The job has {workers:worker}, and each has copied {growth:size}.",
 )
 
 

@@ -10,8 +10,8 @@ from labkit.model.units import format_size, plural
 _JOINS = ("cat", "concat", "concatenate", "stack", "vstack", "hstack")
 _COPIES = ("clone", "copy", "deepcopy", "tensor", "Tensor", "FloatTensor", "array", "contiguous", "astype")
 _LOAD_IN_PLACE = (
-    'Load it with `torch.load(path, map_location="cpu", mmap=True)`, which leaves it in the file, and `del` '
-    "the variable after `load_state_dict`."
+    'Load it with `torch.load(path, map_location="cpu", mmap=True)`, which leaves the tensors in the file. '
+    "Then `del` the variable after `load_state_dict`."
 )
 
 
@@ -25,7 +25,7 @@ def _checkpoint(shortage: Shortage) -> Explanation | None:
     if shortage.is_reading_checkpoint and shortage.matters(weights):
         size = max(shortage.need - shortage.state, weights)
         return Explanation(
-            f"a checkpoint is being loaded beside the model's own {format_size(weights)} of weights.",
+            f"a checkpoint is being loaded in addition to the model's own {format_size(weights)} of weights.",
             "`torch.load` makes new tensors, on the device that they were saved from. "
             "So the weights are held twice.",
             _LOAD_IN_PLACE,
@@ -40,7 +40,7 @@ def _checkpoint(shortage: Shortage) -> Explanation | None:
         f"`{copy.name}` holds a second copy of the model's weights ({format_size(copy.bytes)}).",
         "`load_state_dict` copies the values, and the loaded tensors stay for as long as the variable does."
         if is_loaded
-        else "Its tensors have the shapes of the model's parameters, and memory of their own.",
+        else "Its tensors have the same shapes as the model's parameters, but they use separate memory.",
         _LOAD_IN_PLACE
         if is_loaded
         else "Save that copy to a file" + ", or move it to the CPU" * (shortage.side == "device") + ".",
@@ -70,7 +70,8 @@ def _being_copied(shortage: Shortage) -> Explanation | None:
             f"`{source.name}` ({format_size(source.bytes)}) is being copied, so it is held twice.",
             (f"It has {plural(source.count, 'piece')}. " if source.count > 1 else "")
             + "The original is still there while the new tensor is filled.",
-            "Allocate the whole result once with `torch.empty`, and write each piece into it as it comes."
+            "Allocate the whole result once with `torch.empty`, and write each piece into it as soon as the "
+            "piece is ready."
             if is_join
             else "Use it without a copy, as `torch.from_numpy` does, or convert one batch at a time.",
             source.bytes,
@@ -89,9 +90,10 @@ def _outdated(shortage: Shortage) -> Explanation | None:
     first = outdated[0]
     names = ", ".join(variable.name for variable in outdated if variable.bytes >= first.bytes / 10)
     return Explanation(
-        f"`{first.name}` still holds its last value ({format_size(size)}) while the next one is made.",
+        f"`{first.name}` still holds its previous value ({format_size(size)}) while the next one is made.",
         "Python frees a variable's old value only after it has computed the new one.",
-        f"Write `del {names}` where you are done with it, or move the loop's body into a function.",
+        f"Write `del {names}` as soon as you no longer need the value, or move the loop's body into a "
+        "function.",
         size,
         size,
         first.name,

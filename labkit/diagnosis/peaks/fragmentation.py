@@ -11,8 +11,8 @@ def explain(shortage: Shortage) -> Explanation | None:
     if not (requested <= room and shortage.matters(unused)):
         return None
     return Explanation(
-        f"{format_size(room)} of {refusal.resource} holds no tensor, "
-        f"but no piece of it can take the {format_size(requested)} that was asked for.",
+        f"{format_size(room)} of {refusal.resource} is free, but no single free block is large enough for "
+        f"the {format_size(requested)} that was requested.",
         "PyTorch's allocator reserves memory in segments. It cannot join two segments, "
         "and cannot give one back while any tensor is still in it.",
         "On CUDA, set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`. Otherwise run the largest batch "

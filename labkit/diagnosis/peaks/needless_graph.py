@@ -18,14 +18,14 @@ def _without_backward(shortage: Shortage) -> Explanation | None:
     place = call.place if call else None
     has_own_function = place and place.function not in ("", "<module>") and snapshot.backward == "never"
     reason = (
-        "No `backward()` uses the result, so none of it is needed."
+        "No `backward()` uses the result, so the graph is not needed."
         if snapshot.backward == "never"
         else "The model is in eval mode."
     )
     return Explanation(
-        f"autograd is on, and has recorded {format_size(size)} for a `backward()` that never comes.",
+        f"autograd is on, and has recorded {format_size(size)} for a `backward()` that is never called.",
         f"{reason} `model.eval()` does not turn autograd off.",
-        "Run it under `torch.no_grad()`."
+        "Run this code under `torch.no_grad()`."
         + (
             f" If `{place.function}` never trains, put `@torch.no_grad()` above it."
             if place and has_own_function
@@ -49,7 +49,8 @@ def _for_untrained_model(shortage: Shortage) -> Explanation | None:
     return Explanation(
         f"autograd has recorded {format_size(part.bytes)} for parameters of `{part.name}` "
         "that no optimizer updates.",
-        "They still have `requires_grad=True`, so autograd keeps all that it needs for their gradients.",
+        "They still have `requires_grad=True`, so autograd keeps everything that it needs for their "
+        "gradients.",
         "Call `requires_grad_(False)` on the part that you do not train, or run it under `torch.no_grad()`.",
         part.bytes,
         part.bytes,

@@ -5,7 +5,9 @@ from labkit.diagnosis.peaks.shortage import Explanation, Shortage
 from labkit.model.units import format_size
 
 _LESSON = "06_leftover_processes"
-_FIND_THEM = "`labkit leftovers` lists who holds it, and which of them can be ended."
+_FIND_THEM = (
+    "`labkit leftovers` lists the processes that hold the memory, and says which of them can be ended."
+)
 
 
 def explain(shortage: Shortage) -> Explanation | None:
@@ -16,8 +18,9 @@ def _on_device(shortage: Shortage) -> Explanation | None:
     refusal = shortage.refusal
     if shortage.trace.refusal and refusal.capacity is None and refusal.requested is None:
         return Explanation(
-            f"{refusal.resource} had no room even to start on.",
-            "The driver refused before PyTorch had allocated anything, so other processes hold the device.",
+            f"{refusal.resource} did not have enough free memory for PyTorch to start.",
+            "The driver ran out of memory before PyTorch had allocated anything, so other processes hold "
+            "the device.",
             f"{_FIND_THEM} Or choose a free device.",
             0,
             0,
@@ -29,7 +32,8 @@ def _on_device(shortage: Shortage) -> Explanation | None:
         return None
     return Explanation(
         f"other processes hold {format_size(taken)} of the {format_size(capacity)} on {refusal.resource}.",
-        f"This job needed {format_size(shortage.need)} up to here. The driver counts among the others.",
+        f"This job needed {format_size(shortage.need)} up to this point. The figure for other processes "
+        "includes the driver's own memory.",
         f"{_FIND_THEM} Or choose a free device.",
         taken,
         taken,
@@ -45,10 +49,10 @@ def _orphans(shortage: Shortage) -> Explanation | None:
     if not size or size < policy.PEAK_SHARE * last.memory:
         return None
     first = orphans[max(sizes, key=sizes.__getitem__)]
-    others = f" and {len(sizes) - 1} more" if len(sizes) > 1 else ""
+    who = f"{len(sizes)} orphans" if len(sizes) > 1 else "an orphan"
     return Explanation(
-        f"an orphan{others} of an earlier trainer still holds {format_size(size)}.",
-        f"That trainer is gone, but its {first.name} (process {first.pid}) is not. "
+        f"{who} of an earlier trainer still {'hold' if len(sizes) > 1 else 'holds'} {format_size(size)}.",
+        f"That trainer has ended, but its {first.name} (process {first.pid}) is still alive. "
         "A forked worker keeps all the memory that its parent had.",
         "End the orphan before the next job starts: `labkit leftovers --kill`.",
         size,
@@ -64,8 +68,8 @@ def _on_host(shortage: Shortage) -> Explanation | None:
         return None
     taken = room.limit - room.reachable
     return Explanation(
-        f"other processes hold {format_size(taken)} of the {format_size(room.limit)} that there is.",
-        f"This job was killed at {format_size(shortage.trace.peak)}.",
+        f"other processes hold {format_size(taken)} of the {format_size(room.limit)} of memory.",
+        f"This job was killed when it was using {format_size(shortage.trace.peak)}.",
         _FIND_THEM,
         taken,
         taken,

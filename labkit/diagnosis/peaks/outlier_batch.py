@@ -16,11 +16,11 @@ def explain(shortage: Shortage) -> Explanation | None:
     call = shortage.snapshot.model_call if is_in_model else None
     return Explanation(
         f"this batch is {batch.excess:,.{int(batch.excess < 10)}f} times the usual size.",
-        f"`{batch.name}` is {format_shape(batch.shape)}, and usually {format_shape(batch.usual)}. "
-        f"The job had got through {plural(shortage.trace.steps, shortage.trace.unit)}."
-        + (" One large sample is enough, if the others are padded to its size." if is_longer else ""),
-        "Limit the size of a sample: drop, cut or split the largest ones. Or fill each batch up to a total "
-        "size, and not to a number of samples. To fail early, run the largest batch first.",
+        f"`{batch.name}` is {format_shape(batch.shape)}, but its usual shape is {format_shape(batch.usual)}. "
+        f"The job had completed {plural(shortage.trace.steps, shortage.trace.unit)}."
+        + (" One large sample can cause this, if the others are padded to its size." if is_longer else ""),
+        "Limit the size of a sample: drop, cut or split the largest ones. Or limit each batch by its total "
+        "size instead of its number of samples. To see this error early, run the largest batch first.",
         size,
         round(size * (1 - 1 / batch.excess)),
         batch.name,

@@ -28,7 +28,7 @@ def explain(shortage: Shortage) -> Explanation | None:
         evidence += f" Most of it is attention matrices of {format_shape(matrices[0].shape)}."
         saves = sum(one.bytes for one in matrices)
         fix = (
-            "Pass `need_weights=False`, so that the layer need not build the matrix."
+            "Pass `need_weights=False`, so that the layer does not have to build the matrix."
             if part and part.kind == "MultiheadAttention"
             else 'Use `scaled_dot_product_attention`, or in Hugging Face models `attn_implementation="sdpa"`.'
         )

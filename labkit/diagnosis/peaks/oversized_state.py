@@ -34,11 +34,13 @@ def explain(shortage: Shortage) -> Explanation | None:
     return Explanation(
         f"{subject} needs {'at least ' * _is_making_model(shortage)}{format_size(whole)} "
         "before it sees any batch.",
-        ", ".join(f"{format_size(size)} of {use}" for use, size in parts.items() if size)
-        + ". A smaller batch does not change that."
+        "That is "
+        + ", ".join(f"{format_size(size)} of {use}" for use, size in parts.items() if size)
+        + ". These sizes do not depend on the batch size. A smaller batch shrinks only the rest, such as "
+        "the activations."
         + (f" `{model.name}` has most of the parameters." if model and is_one_layer else "")
-        + " The optimizer makes its state at the end of the first step, so that step can still fit."
-        * is_second_step,
+        + " The optimizer creates its state at the end of the first step. That is why the first step can "
+        "fit when the second does not." * is_second_step,
         fix,
         whole,
         saves,

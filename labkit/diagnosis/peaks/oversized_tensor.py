@@ -11,10 +11,13 @@ from labkit.model.shortage import Computation, Value
 from labkit.model.units import format_shape, format_size
 
 _PIECES = 8
-_IN_PIECES = f"Compute it in pieces, such as {_PIECES}, and reduce each piece before you make the next."
+_IN_PIECES = (
+    f"Compute it in pieces, for example {_PIECES} of them. Reduce each piece to its result before you "
+    "compute the next one."
+)
 _ATTENTION = (
-    "Use `scaled_dot_product_attention`, which need not build the matrix. `nn.MultiheadAttention` uses it "
-    'with `need_weights=False`, and Hugging Face models with `attn_implementation="sdpa"`.'
+    "Use `scaled_dot_product_attention`, which does not have to build the matrix. `nn.MultiheadAttention` "
+    'uses it with `need_weights=False`, and Hugging Face models with `attn_implementation="sdpa"`.'
 )
 
 
@@ -98,7 +101,9 @@ def _meeting_that_makes(tensor: Value, computation: Computation) -> Meeting | No
 
 def _with_meeting(found: Explanation, meeting: Meeting, computation: Computation) -> Explanation:
     left, right = ast.unparse(meeting.left), ast.unparse(meeting.right)
-    effect = "they broadcast" if meeting.how == "broadcast" else "each row of one meets each row of the other"
+    effect = (
+        "they broadcast" if meeting.how == "broadcast" else "the result has one value for each pair of rows"
+    )
     evidence = (
         f"`{left}` is {format_shape(meeting.left_shape)} and "
         f"`{right}` is {format_shape(meeting.right_shape)}, so {effect}."
@@ -112,7 +117,10 @@ def _with_meeting(found: Explanation, meeting: Meeting, computation: Computation
     end, dimension = column.end_col_offset, max(len(meeting.left_shape), len(meeting.right_shape)) - 1
     is_simple = isinstance(column, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
     edit = f"{source[:end].decode()}.squeeze({dimension}){source[end:].decode()}" if is_simple else None
-    fix = "Give both the same shape. This also corrects the result, which now mixes all pairs of rows."
+    fix = (
+        "Give both the same shape. This also corrects the result, which at present combines every row with "
+        "every other row."
+    )
     return dataclasses.replace(found, evidence=evidence, fix=fix, edit=edit, saves=found.bytes)
 
 
@@ -136,6 +144,8 @@ def _fix(shortage: Shortage) -> str:
         )
         return f"Keep it on {where}, and take one batch at a time. Or store it in a smaller dtype."
     smaller = (
-        " A smaller batch with gradient accumulation does the same." if shortage.phase != "evaluation" else ""
+        " A smaller batch with gradient accumulation has the same effect."
+        if shortage.phase != "evaluation"
+        else ""
     )
     return _IN_PIECES + smaller

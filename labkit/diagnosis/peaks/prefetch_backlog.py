@@ -23,22 +23,23 @@ def explain(shortage: Shortage) -> Explanation | None:
     ready = f"{plural(workers, 'worker')} × a `prefetch_factor` of {loader.prefetch}"
     remedy, kept = _remedy(workers, loader.prefetch or 2)
     return Explanation(
-        f"the batches that the workers of {name} keep ready take {room}.",
+        f"batches prefetched by the workers of {name} take {room}.",
         (
-            f"{ready} make {plural(workers * loader.prefetch, 'batch')} that wait for the model. "
+            f"{ready} = {plural(workers * loader.prefetch, 'batch')} that wait for the model. "
             if loader.prefetch
             else ""
         )
-        + "Workers that are faster than the model fill all these places, and that makes nothing faster.",
-        f"{remedy} Or send smaller batches, such as `uint8` images that become floats after the loader."
-        + (" In Docker, raise `--shm-size`." if is_full else ""),
+        + "Workers that are faster than the model prefetch as many batches as they may. That does not speed "
+        "up training.",
+        f"{remedy} Or make the batches smaller: for example, load images as `uint8`, and convert them to "
+        "floats after the loader." + (" In Docker, raise `--shm-size`." if is_full else ""),
         size,
         round(size * (1 - kept)),
         loader.name,
         loader.place,
         doubt=""
         if refusal.is_certain
-        else "A worker died of a bus error. A file that is cut short can cause one too.",
+        else "A worker died of a bus error. A truncated file can also cause a bus error.",
     )
 
 

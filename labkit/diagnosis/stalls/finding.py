@@ -9,7 +9,9 @@ from labkit.model.units import format_duration
 from labkit.model.waits import Waiter, Waits
 
 LESSON = "11_who_waits_for_whom"
-MAY_BE_SLOW = "It may only be slow. labkit does not stop it, and withdraws this if the job moves on."
+MAY_BE_SLOW = (
+    "It may only be slow. labkit does not stop the job, and removes this finding if the job continues."
+)
 
 
 def stall_of(waits: Waits) -> Stall | None:

@@ -67,8 +67,9 @@ def _lock_cycle(stall: Stall) -> Reason | None:
         )
     if len(waiters) < 2:
         return Reason(
-            f"{stall.name(blockers[0])} holds a lock and waits for {stall.name(stall.last)}, which needs it.",
-            "Neither can go on.",
+            f"{stall.name(blockers[0])} holds a lock and waits for {stall.name(stall.last)}, which needs "
+            "that lock.",
+            "Neither of them can continue.",
             "Release the lock before the wait.",
         )
     return Reason(
@@ -94,7 +95,8 @@ def _full_pipe(stall: Stall) -> Reason | None:
         return None
     return Reason(
         f"{stall.name(writer)} has filled a pipe that nobody reads.",
-        "A pipe holds about 64 KB. The writer then waits for the reader, who waits for the writer.",
+        "A pipe holds about 64 KB. The writer then waits for the reader, and the reader waits for the "
+        "writer.",
         "Use `subprocess.run` or `communicate()`, which read all pipes while they wait. "
         "Or send the output to a file.",
     )
@@ -126,9 +128,9 @@ def _lost_producer(stall: Stall) -> Reason | None:
     loss = losses[-1]
     return Reason(
         f"{stall.name(waiter)} {state_of(waiter)}, but {loss.name} {fate_of(loss)}.",
-        "An error in a thread, a task or a child process does not reach the one that waits for it.",
-        "Correct that error. Then make the next one show: catch it in the producer, "
-        "send it through the queue, and raise it where the items are read.",
+        "An error in a thread, a task or a child process does not reach the code that waits for it.",
+        "Correct that error. Then make future errors visible: catch them in the producer, send them through "
+        "the queue, and raise them where the items are read.",
         loss,
     )
 
@@ -146,7 +148,7 @@ def _at_exit(stall: Stall) -> Reason | None:
         f"Python waits for each thread and `multiprocessing` child that is not a daemon. "
         f"This one {state_of(keeper)}.",
         "Tell it to end, for example with a `None` in its queue or an `Event`, and `join` it. "
-        "If its work may be cut off, start it with `daemon=True`.",
+        "If it is safe to stop it in the middle of its work, start it with `daemon=True`.",
         place=keeper.place,
     )
 
@@ -165,11 +167,11 @@ def _lock_file(stall: Stall) -> Reason | None:
     elif holders:
         why, fix = (
             "Only this process has that file open, so it waits for itself.",
-            "Release the first lock first.",
+            "Release the lock before you take it again.",
         )
     else:
         why, fix = (
-            "No process here has that file open. A job that was killed may have left it.",
+            "No process here has that file open. A job that was killed may have left the file behind.",
             "Delete the file.",
         )
     return Reason(
@@ -182,7 +184,7 @@ def _never_joined(stall: Stall) -> Reason | None:
         return None
     return Reason(
         "`init_process_group` waits for a rank that has not joined.",
-        "It returns only when as many ranks have called it as the world size says.",
+        "It returns only after all ranks have called it. The world size says how many ranks there are.",
         "Check that all ranks were started, and that they have the same world size and address.",
     )
 
@@ -195,7 +197,8 @@ def _nobody_left(stall: Stall) -> Reason | None:
         "tasks": "Call `task_done()` once for each `get()`, in a `finally` block.",
         "get": "Let the producer send a last item that means the end, such as `None`, in a `finally` block.",
         "put": "Keep reading from the queue for as long as anything writes to it.",
-        "future": "Do not let a task wait for another task of the same pool. No worker may be free for it.",
+        "future": "Do not let a task wait for another task of the same pool. All workers may be busy, and "
+        "then the other task never starts.",
         "lock": "Take the lock with `with`, so that an error cannot leave it locked.",
     }
     is_alone = not any(one.runs_user_code for one in stall.graph.wakers[last])
@@ -204,7 +207,11 @@ def _nobody_left(stall: Stall) -> Reason | None:
         "No thread or process is left that could end it."
         if is_alone
         else "Every thread that could end it is waiting too.",
-        fixes.get(last.kind, "Find who should end this wait, and why it does not. Give the wait a timeout."),
+        fixes.get(
+            last.kind,
+            "Find out which thread or process should end this wait, and why it does not. Give the wait a "
+            "timeout.",
+        ),
     )
 
 
@@ -231,8 +238,8 @@ def _silence(stall: Stall) -> Reason | None:
     if last.kind == "sleep" or not is_unanswered or last.thread.kernel.has_woken or is_working:
         return None
     return Reason(
-        f"{stall.name(last)} {state_of(last)}, and nothing has come.",
-        "Nothing in the job is working.",
+        f"{stall.name(last)} {state_of(last)}, and nothing has arrived.",
+        "No thread of the job is doing any work.",
         "Check that the other end is alive, and give the wait a timeout.",
     )
 

@@ -107,7 +107,9 @@ class Tracer:
 
     def _add_notes(self, shown: DeviceHistory, others: list[DeviceHistory]) -> None:
         if not self._places.marks_left:
-            self.notes.append(f"Modules and lines were followed for only the first {MOST_MARKS:,} lines run.")
+            self.notes.append(
+                f"Modules and lines were tracked only for the first {MOST_MARKS:,} lines that ran."
+            )
         if not reports_allocations(shown.device):
             self.notes.append(
                 f"The allocator of {shown.device} reports no events, so labkit watched each operation. "

@@ -104,7 +104,7 @@ def _stands_out(node: Node, own: Tally) -> bool:
 
 def _holder(row: _Row, sharers: list[Keeper]) -> Holder:
     steps = [
-        f"`{keeper.name}` has it too, so also {keeper.release}"
+        f"`{keeper.name}` holds it too, so also {keeper.release}"
         for keeper in sharers
         if keeper.release != row.release
     ]

@@ -22,8 +22,8 @@ from labkit.recording.targets import server_pool
 from labkit.recording.targets.trial_messages import StartTrial, StopTrial, TrialExited, TrialStarted
 
 _NO_FOLDER = (
-    "The temporary folder is read-only or full, so this trial had none of its own, and any temporary files "
-    "that it made were not removed. Set TMPDIR to a folder that you can write to."
+    "The temporary folder is read-only or full, so labkit could not create a folder for this trial. Any "
+    "temporary files that the trial made were not removed. Set TMPDIR to a folder that you can write to."
 )
 
 
