@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .census.local_variables import locals_of, outermost_first
 from .devices import loaded_torch
+from .local_variables import locals_of, outermost_first
 from .source import is_labkit_file, is_user_file
 
 Shape = tuple[int, ...]

@@ -12,9 +12,9 @@ from _queue import SimpleQueue
 from collections.abc import Iterator
 from typing import Any
 
+from ..local_variables import locals_of
 from ..source import is_user_file
 from .kinds import Kind, class_attributes, home_of, is_user_module
-from .local_variables import locals_of
 
 CONTAINERS: dict[str, Any] = {
     "list": list,

@@ -13,11 +13,11 @@ from typing import Any
 
 from ...model.frame import Frame
 from ...model.waits import Loss, PythonWait
+from ..local_variables import outermost_first
 from ..source import is_labkit_file
 from ..tracebacks import describe_ending
 from .contents import attributes_of
 from .kinds import Kinds, class_names
-from .local_variables import outermost_first
 from .reach import Reach
 from .statements import Sources
 from .step.calls import Call

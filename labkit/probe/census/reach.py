@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
+from ..local_variables import locals_of
 from ..source import is_user_file
 from .contents import function_state
 from .kinds import Kinds, class_attributes, home_of, is_user_module, module_namespace
-from .local_variables import locals_of
 
 _MOST_OBJECTS = 200_000
 

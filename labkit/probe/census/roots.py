@@ -7,9 +7,9 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ...model.holdings import Role
+from ..local_variables import locals_of, outermost_first
 from ..source import ipython_shell, is_labkit_file, is_user_file
 from .kinds import class_attributes, file_of_module, module_namespace
-from .local_variables import locals_of, outermost_first
 from .modules import Modules
 
 _WORKER_VARIABLES = ("dataset", "collate_fn", "fetcher")

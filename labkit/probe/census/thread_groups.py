@@ -5,9 +5,9 @@ import sys
 import threading
 from types import CodeType, FrameType
 
+from ..local_variables import locals_of, outermost_first
 from ..source import is_user_file
 from .kinds import Kinds
-from .local_variables import locals_of, outermost_first
 from .roots import Scope
 from .tree import Node
 from .weigher import Weigher

@@ -9,10 +9,10 @@ from typing import Any
 
 from ....model.frame import Frame
 from ....model.shortage import Computation
+from ...local_variables import locals_of
 from ...source import describe_line, is_user_file
 from ..contents import named_parts
 from ..kinds import Kinds
-from ..local_variables import locals_of
 from ..statements import Sources
 from .flow import Action, Flow
 from .values import Values
