@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from labkit.model.report import Report as Report
     from labkit.model.trace import Trace as Trace
 
-# Loaded on first use, so that a job which needs only a Dataset pays for nothing else.
+# Loaded on first use, so that a job which needs only a Dataset imports nothing else.
 _HOMES = {
     "anatomy": "api.anatomy",
     "compare": "api.trial",

@@ -65,7 +65,7 @@ def assert_no_leak(
 def _watch(step: Callable[[], object], steps: int, lightest: int) -> tuple[Census, ...]:
     looks, started = Looks(lightest), time.monotonic()
     due = {round(steps * look / _LOOKS) for look in range(_LOOKS + 1)}
-    roots = [(Scope("given"), [("step", step)])]  # no variable of the caller's need lead to it
+    roots = [(Scope("given"), [("step", step)])]  # the caller may have no variable that refers to it
     censuses = []
     for done in range(steps + 1):
         if done:

@@ -23,7 +23,7 @@ class Leftovers:
 
     def kill(self, confirm: bool = True) -> Ending:
         """End the rows whose verdict is `leftover`, with SIGTERM and then SIGKILL. It asks first."""
-        if not self._has_leftovers or (confirm and not _is_agreed(question(self._rows))):
+        if not self._has_leftovers or (confirm and not _user_confirms(question(self._rows))):
             show_blocks(describe_ended(Ending()))
             return Ending()
         ending = self._end()
@@ -70,7 +70,7 @@ def leftovers(pids: Iterable[int] | None = None) -> Leftovers:
     return Leftovers(*list_processes(None if pids is None else set(pids)))
 
 
-def _is_agreed(prompt: str) -> bool:
+def _user_confirms(prompt: str) -> bool:
     try:
         return input(f"{prompt} [y/N] ").strip().lower() in ("y", "yes")
     except EOFError:

@@ -60,5 +60,5 @@ def _compile(shell: Any, cell: str) -> tuple[Any, Any]:
 
 
 def _running_cell_number(shell: Any) -> int:
-    # IPython 9 raises `execution_count` before a cell runs, and IPython 8 after.
+    # IPython 9 increments `execution_count` before a cell runs, and IPython 8 after.
     return len(shell.history_manager.input_hist_raw) - 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from labkit.api.reports import summary_of
 from labkit.api.run import Run
-from labkit.api.sidecar_client import SidecarClient, faults_as_warnings
+from labkit.api.sidecar_client import SidecarClient, failures_as_warnings
 from labkit.api.sidecar_messages import StartMonitor
 from labkit.model.runfile import PathLike, check_writable
 from labkit.model.trace import Trace
@@ -79,6 +79,6 @@ class Monitoring:
             return  # a fork must not end its parent's recording
         trace = self._sidecar.stop(error)
         self.run.trace = trace or Trace(self.run.trace.label, describe_ending(error).outcome)
-        with faults_as_warnings("show the run"):
+        with failures_as_warnings("show the run"):
             self._live.finish([self.run.trace], summary_of([self.run.trace]))
         self.run._mark_drawn(self._view)

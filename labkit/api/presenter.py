@@ -1,4 +1,4 @@
-"""How the records in `labkit.model` display themselves."""
+"""How the dataclasses in `labkit.model` display themselves."""
 
 from typing import TYPE_CHECKING
 
@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     import pandas
 
 
-def as_text(record: Finding | Report) -> str:
-    return to_text(_blocks(record))
+def as_text(result: Finding | Report) -> str:
+    return to_text(_blocks(result))
 
 
-def show(record: Finding | Report) -> None:
-    show_blocks(_blocks(record))
+def show(result: Finding | Report) -> None:
+    show_blocks(_blocks(result))
 
 
 def show_trace(trace: Trace) -> None:
@@ -37,5 +37,5 @@ def finding_table(report: Report) -> "pandas.DataFrame":
     return finding_frame(report.findings)
 
 
-def _blocks(record: Finding | Report) -> list[Block]:
-    return describe_report(record) if isinstance(record, Report) else [describe_finding(record)]
+def _blocks(result: Finding | Report) -> list[Block]:
+    return describe_report(result) if isinstance(result, Report) else [describe_finding(result)]

@@ -26,21 +26,21 @@ def release_outputs() -> None:
             shell.last_execution_result.result = None
     if keepers.has_prompt_result():
         del vars(builtins)["_"]
-    _sweep()
+    _free_unreachable()
 
 
 def release_errors() -> None:
     _clear_frames(getattr(sys, "last_value", None))
-    # Empty frames are not enough: an error also has arguments, and an AttributeError has its object.
+    # Clearing the frames is not enough: an error also holds its arguments, and an AttributeError its object.
     for owner, name in keepers.error_slots():
         if owner is sys:
             delattr(sys, name)  # `%debug` and `%tb` ask whether it exists
         else:
             setattr(owner, name, None)
-    _sweep()
+    _free_unreachable()
 
 
-def _sweep() -> None:
+def _free_unreachable() -> None:
     """Free what the user can no longer reach."""
     if shell := ipython_shell():
         for name in keepers.stale_copies(shell):

@@ -1,4 +1,4 @@
-"""Diagnose runs for the views, which are handed a Report."""
+"""Diagnose runs for the views, which may not import the diagnosis themselves."""
 
 import dataclasses
 import time
@@ -19,7 +19,7 @@ def summary_of(traces: Sequence[Trace], detail: Detail = "all") -> list[Block]:
 
 
 class LiveDiagnosis:
-    """A running job's report, as recent as is cheap."""
+    """A running job's report. It is renewed only as often as that costs little CPU time."""
 
     def __init__(self) -> None:
         self._report = Report()

@@ -12,6 +12,6 @@ def new_session(target: Target, settings: Settings) -> Session:
     return Session(target, settings, judge, hang_to_stop)
 
 
-def keeping(session: Session) -> Autosave:
+def state_folder_autosave(session: Session) -> Autosave:
     """Keeps the run in the user's state folder."""
     return Autosave(session, kept_runs.new_path(), kept_runs.keep)

@@ -1,4 +1,4 @@
-"""The process that records for `monitor`. It also draws the frames, so the job pays for neither."""
+"""The process that records for `monitor`. It also draws the plots, so neither takes the job's time."""
 
 import base64
 import contextlib
@@ -6,7 +6,7 @@ import sys
 import time
 
 from labkit.api.reports import LiveDiagnosis
-from labkit.api.sessions import keeping, new_session
+from labkit.api.sessions import new_session, state_folder_autosave
 from labkit.api.sidecar_messages import Figures, Picture, Recorded, StartMonitor
 from labkit.api.verbose import log_if_asked
 from labkit.model.report import Report
@@ -25,7 +25,7 @@ _FIGURES_EVERY = 0.25
 def record(channel: Channel) -> None:
     request = channel.receive(StartMonitor)
     session = new_session(MonitoredBlock(request.pid, channel), request.settings)
-    files = [keeping(session)] if request.keep else []
+    files = [state_folder_autosave(session)] if request.keep else []
     files += [Autosave(session, request.save, save_trace)] if request.save else []
     display = _Display(channel, request.view)
 
@@ -46,14 +46,14 @@ class _Display:
         self._channel, self._view = channel, view
         self._diagnosis, self._announcer = LiveDiagnosis(), Announcer()
         self._pacer: RedrawPacer | None = None
-        self._told_at = 0.0
+        self._sent_at = 0.0
 
     def update(self, trace: Trace) -> None:
         # A job that keeps the GIL reads nothing, and a full socket would stop the saving too.
         if not trace.samples or not self._channel.has_room():
             return
-        if time.monotonic() - self._told_at > _FIGURES_EVERY:
-            self._told_at, report = time.monotonic(), self._diagnosis.of(trace)
+        if time.monotonic() - self._sent_at > _FIGURES_EVERY:
+            self._sent_at, report = time.monotonic(), self._diagnosis.of(trace)
             if self._view is None:
                 self._announcer.tell(trace, report)
             self._channel.send(_figures(trace, report))

@@ -12,7 +12,7 @@ from labkit.model.errors import LabkitWarning
 from labkit.model.trace import Trace
 from labkit.probe.census.gauges import release_free_pages
 from labkit.probe.invitation import update_invitation
-from labkit.probe.probe import Probe, Role
+from labkit.probe.probe import Probe, ProcessRole
 from labkit.probe.process import process
 from labkit.probe.threads import Flag, signals_blocked, start_hidden_thread
 from labkit.probe.tracebacks import describe_ending
@@ -34,11 +34,11 @@ class SidecarClient:
         self._has_figures = Flag()
         self._cleanup = contextlib.ExitStack()
         self._probe: Probe | None = None
-        self._picture: Picture | None = None  # that waits to be drawn
+        self._picture: Picture | None = None  # the next one to draw
         self.latest: dict[str, float] = {}
 
     def start(self, request: StartMonitor) -> None:
-        with faults_as_warnings("start recording"):
+        with failures_as_warnings("start recording"):
             _, self._channel = start_helper("labkit.api.sidecar", detached=True)
             for step in (update_invitation, process.tidy, self._channel.hang_up):
                 self._cleanup.callback(step)
@@ -52,13 +52,13 @@ class SidecarClient:
             else:
                 start_hidden_thread(self._listen)
             release_free_pages()
-            self._probe = process.connect(address, Role(is_whole_process=False, is_root=True))
+            self._probe = process.connect(address, ProcessRole(is_whole_process=False, is_root=True))
             update_invitation()
             self._probe.await_first_sample()
             self._has_figures.wait(_FIGURES_SECONDS)  # a callback may log them at once
 
     def stop(self, error: BaseException | None) -> Trace | None:
-        with self._cleanup, faults_as_warnings("finish recording"):
+        with self._cleanup, failures_as_warnings("finish recording"):
             if self._probe:
                 self._probe.end(describe_ending(error), error)
                 self._channel.send(BlockEnded())
@@ -93,12 +93,12 @@ class SidecarClient:
     def _draw(self) -> None:
         picture, self._picture = self._picture, None
         if picture and self._probe and not self._probe.is_closed:
-            with faults_as_warnings("draw the plot"):
+            with failures_as_warnings("draw the plot"):
                 self._live.set_frame(base64.b64decode(picture.png), picture.caption)
 
 
 @contextlib.contextmanager
-def faults_as_warnings(task: str) -> Iterator[None]:
+def failures_as_warnings(task: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -12,12 +12,12 @@ from labkit.probe.anatomy.sites import measure
 from labkit.recording.targets.call_pickling import pack_call
 from labkit.recording.targets.trial import ForkedCall
 
-REACH = 8  # how many times the largest measured size a forecast should be at most
-SETTLED = 0.02  # the most that the last measurement may change a forecast that is trusted
+REACH = 8  # a forecast should be at most this many times the largest measured size
+SETTLED = 0.02  # a forecast is trusted if the last measurement changed it by less than this
 
 _FIRST_SIZES = (2, 4, 6, 8)  # size 1 takes other kernels, and BatchNorm refuses it
 _MOST_SIZES = 12
-_MOST_GROWTH = GB  # over the smallest size's peak
+_MOST_GROWTH = GB  # how far a measured size's peak may exceed the smallest size's
 _LONGEST_STEP_SECONDS = 20
 
 
@@ -61,7 +61,7 @@ class SizeSearch:
                 return
 
     def change_by_last_measurement(self, size: int) -> float:
-        """By which share the forecast for `size` differs without the largest measurement."""
+        """The relative change that the largest measurement made to the forecast for `size`."""
         now, before = (
             SizeForecast(items).peak_at(size) for items in (self.measurements, self.measurements[:-1])
         )

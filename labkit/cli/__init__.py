@@ -1,1 +1,1 @@
-"""The `labkit` command: one file a subcommand, each with `add_arguments` and `execute`."""
+"""The `labkit` command: one file per subcommand, each with `add_arguments` and `execute`."""

@@ -8,7 +8,7 @@ from labkit.views.document import Labelled, Paragraph, to_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """This command has no arguments."""
 
 
 def execute(options: argparse.Namespace) -> int:

@@ -33,7 +33,7 @@ def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, allow_abbrev=False)
-        if name in arguments[:1]:  # only this one's imports are paid for
+        if name in arguments[:1]:  # import only the command that was asked for
             if name in _NEED_UNIX:
                 require_unix()
             command = import_module(f"labkit.cli.{name}")

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from labkit.api.reports import LiveDiagnosis
-from labkit.api.sessions import keeping, new_session
+from labkit.api.sessions import new_session, state_folder_autosave
 from labkit.cli.commands import Launch, other_python, plan_launch
 from labkit.cli.outputs import add_output_arguments, autosaves, check_outputs, writes_to_a_stream
 from labkit.diagnosis.diagnose import diagnose
@@ -24,7 +24,7 @@ from labkit.views.announcer import Announcer, say
 from labkit.views.document import Paragraph
 from labkit.views.summary import summarize
 
-_NOT_PASSED = 3
+_STRICT_FAILURE = 3
 _BUDGET_INTERVAL = 0.03
 
 
@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--strict",
         action="store_true",
-        help=f"exit with {_NOT_PASSED} if there is a finding, or if the job could not be measured",
+        help=f"exit with {_STRICT_FAILURE} if there is a finding, or if the job could not be measured",
     )
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     python: dict[str, Any] = {"dest": "python_options", "default": [], "help": argparse.SUPPRESS}
@@ -75,7 +75,7 @@ def execute(options: argparse.Namespace) -> int:
     settings = Settings(launch.label, budget, budget, options.hang_after, options.stop_on_hang)
     if budget:
         settings = dataclasses.replace(settings, interval=_BUDGET_INTERVAL)
-    # With an active environment it may be the reason for a failure; otherwise it can wait for the end.
+    # If an environment is active, the interpreter may be why the job fails, so it is named first.
     is_activated = bool({"VIRTUAL_ENV", "CONDA_PREFIX"} & set(os.environ))
     if is_activated:
         _name_interpreter(launch)
@@ -84,7 +84,7 @@ def execute(options: argparse.Namespace) -> int:
             launch.arguments, launch.variables | ({ANATOMY: "1"} if options.anatomy else {}), signals
         )
         trace = _record(job, settings, options)
-        has_passed = _report(trace)
+        is_healthy = _report(trace)
     if options.anatomy and not trace.anatomy:
         say(
             [
@@ -98,13 +98,13 @@ def execute(options: argparse.Namespace) -> int:
         _name_interpreter(launch)
     if job.exit_code == 128 + signal.SIGINT:
         signals.die_if_interrupted()
-    return job.exit_code or (_NOT_PASSED if options.strict and not has_passed else 0)
+    return job.exit_code or (_STRICT_FAILURE if options.strict and not is_healthy else 0)
 
 
 def _record(job: Command, settings: Settings, options: argparse.Namespace) -> Trace:
     given = [] if writes_to_a_stream(options) else inherited_descriptors()
     session = new_session(job, settings)
-    files = [*([] if options.no_keep else [keeping(session)]), *autosaves(options, session)]
+    files = [*([] if options.no_keep else [state_folder_autosave(session)]), *autosaves(options, session)]
     diagnosis, announcer = LiveDiagnosis(), Announcer()
 
     def show() -> None:
@@ -115,7 +115,7 @@ def _record(job: Command, settings: Settings, options: argparse.Namespace) -> Tr
             file.save_if_due()
 
     with session:
-        with session.notes.of_faults("close its copies of the job's files"):
+        with session.notes.of_failures("close its copies of the job's files"):
             leave_to_job(given)
         session.follow(show)
     for file in files:
@@ -128,7 +128,7 @@ def _report(trace: Trace) -> bool:
     try:
         report = diagnose(trace)
         say(summarize(trace, report))
-    except Exception as error:  # it must not cost the job its exit code
+    except Exception as error:  # labkit must still exit with the job's exit code
         say([Paragraph(f"labkit failed to report ({origin_of(error)}).")])
         return False
     return report.is_measured and not report.findings

@@ -26,9 +26,9 @@ from labkit.views.outside import describe_processes
 
 _REDRAW_SECONDS = 1.0
 _LOG_SECONDS = 30.0
-_LOOK_SECONDS = 4.0  # between looks at what the threads wait for
+_WAITS_SECONDS = 4.0  # between two readings of what the threads wait for
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
-_BLIND_SPOTS = (
+_NOT_VISIBLE = (
     "From outside, labkit cannot see variables, steps or tensors on a device. "
     "To see those, start the job with `labkit run`."
 )
@@ -46,10 +46,10 @@ def execute(options: argparse.Namespace) -> int:
     process = _find(options.pid)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # end with a report, as on Ctrl-C
     settings = Settings(
-        label=f"process {options.pid}", hang_after=_LOOK_SECONDS, interval=0.25, from_outside=True
+        label=f"process {options.pid}", hang_after=_WAITS_SECONDS, interval=0.25, from_outside=True
     )
     session = new_session(OtherProcess(process), settings)
-    session.notes.add(_BLIND_SPOTS)
+    session.notes.add(_NOT_VISIBLE)
     files = autosaves(options, session)
     ends_at, due_at = time.monotonic() + (options.duration or math.inf), time.monotonic() + _REDRAW_SECONDS
 

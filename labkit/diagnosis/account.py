@@ -26,17 +26,17 @@ class Account:
     rank: int | None = None
     is_worker: bool = False
     holding: Holding = NOBODY  # at its peak, with its line
-    gained: Holding = NOBODY  # its figures are what was added during the trend
+    gained: Holding = NOBODY  # how much was added during the trend
 
     @property
     def censuses(self) -> list[Census]:
-        """Those during the trend."""
+        """The censuses that were taken during the trend."""
         during = self.trend.moments[self.trend.first : self.trend.peak + 1]
         return [moment for moment in during if isinstance(moment, Census)]
 
     @property
     def device(self) -> DeviceLevel | None:
-        """The one that it fills, if it is mostly on one."""
+        """The device that it fills, if most of its growth is on a device."""
         is_on_device = self.gained.on_device > self.growth / 2
         return self.censuses[-1].fastest_filling(self.censuses[0]) if is_on_device else None
 
@@ -47,7 +47,7 @@ class Account:
 
     @property
     def ceiling(self) -> float | None:
-        """The most that it can come to."""
+        """The most bytes that it can ever hold, if there is such a limit."""
         holding = self.holding
         if self.owner == "copied":
             return max(holding.objects, self.growth) if holding.name else None
@@ -74,15 +74,15 @@ class Account:
 
 
 def tracks_of(censuses: Sequence[Census]) -> dict[str, Track]:
-    """Children come before their parents."""
+    """Each holder's track, by its key. Children come before their parents."""
     tracks: dict[str, list[Holding | None]] = {}
     for index, census in enumerate(censuses):
         for holding in census.holdings:
             tracks.setdefault(holding.key, [None] * len(censuses))[index] = holding
-    return {key: _bridged(track, censuses) for key, track in reversed(tracks.items())}
+    return {key: _with_gaps_filled(track, censuses) for key, track in reversed(tracks.items())}
 
 
-def _bridged(track: list[Holding | None], censuses: Sequence[Census]) -> Track:
+def _with_gaps_filled(track: list[Holding | None], censuses: Sequence[Census]) -> Track:
     """A look can miss a holder. It was still there if it comes back larger, and no memory was freed."""
     in_use = [census.allocated + census.device for census in censuses]
     last, before = 0, NOBODY
@@ -90,14 +90,14 @@ def _bridged(track: list[Holding | None], censuses: Sequence[Census]) -> Track:
         if holding and holding.total >= before.total / 2:
             if before.total and holding.total > before.total:
                 missed = range(last + 1, index)
-                if all(in_use[look] > in_use[last] - before.total / 2 for look in missed):
+                if all(in_use[between] > in_use[last] - before.total / 2 for between in missed):
                     track[last + 1 : index] = [before] * len(missed)
             last, before = index, holding
     return track
 
 
 def gains_members(seen: Sequence[Holding]) -> bool:
-    """If so, it is the list around them that grows."""
+    """Whether the holder stands for more and more objects. Then the list that contains them is what grows."""
     return seen[-1].members > seen[0].members
 
 
@@ -111,10 +111,10 @@ def with_best_line(holding: Holding, track: Track) -> Holding:
 
 
 def gain_between(before: Holding, after: Holding) -> Holding:
-    return dataclasses.replace(less(after, [before]), length=(after.length or 0) - (before.length or 0))
+    return dataclasses.replace(minus(after, [before]), length=(after.length or 0) - (before.length or 0))
 
 
-def less(holding: Holding, parts: Track) -> Holding:
+def minus(holding: Holding, parts: Track) -> Holding:
     if not any(parts):
         return holding
     figures: dict[str, Any] = {

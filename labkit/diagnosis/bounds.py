@@ -44,11 +44,11 @@ def bound_of(account: Account, ledger: Ledger) -> Bound | None:
 
 
 def _is_needless(account: Account) -> bool:
-    """It is a fault even if it is freed in the end, since the peak is what must fit."""
+    """Whether the memory was never needed. That is a fault even if it is freed later: the peak must fit."""
     trend, role = account.trend, account.holding.role
-    if role == "queue":  # unless the producer went on, and was held back
+    if role == "queue":  # a queue that stays full has a limit, which makes the producer wait
         return not trend.stays_full
-    # A graph that waits for backward() is needed. Seen now and then, a window of them can look like one rise.
+    # Graphs that wait for backward() are needed. With few looks, a fixed number of them can seem to grow.
     calls = trend.backward_calls
     outlives_backward = (
         calls >= trend.rises >= policy.STEADY_RISES and (account.gained.length or 0) <= 8 * calls

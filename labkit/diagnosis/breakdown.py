@@ -20,28 +20,30 @@ def breakdown(trace: Trace) -> tuple[Share, ...]:
     fullest = max(trace.samples, key=lambda sample: sample.memory)
     pids = {process.pid for process in fullest.processes if process.worker is None}
     by_process = [[census for census in trace.censuses if census.pid == pid] for pid in pids]
-    looks = [
+    censuses = [
         max(own[-5:], key=lambda census: (bool(census.snapshot and census.snapshot.is_last), census.held))
         for own in by_process
         if own
     ]
-    if not looks:
+    if not censuses:
         return ()
     host = collections.Counter(workers=sum(worker.memory.private or 0 for worker in fullest.workers))
     host["batches in shared memory"] = fullest.shared if fullest.workers else 0
-    for look in looks:
-        host.update(_sizes(look.uses))
-        host.subtract(_sizes(look.uses_on_devices))
-    on_device = _device_rows(max(looks, key=lambda look: look.device), trace)
+    for census in censuses:
+        host.update(_sizes(census.uses))
+        host.subtract(_sizes(census.uses_on_devices))
+    on_device = _device_rows(max(censuses, key=lambda census: census.device), trace)
     if trace.refusal and trace.refusal.side == "device" and on_device:
         return tuple(on_device)
     return (*on_device, *_rows(host, fullest.memory, "the interpreter, libraries and temporaries", "host"))
 
 
-def _device_rows(look: Census, trace: Trace) -> list[Share]:
-    names = [level.name for level in look.devices if level.allocated]
+def _device_rows(census: Census, trace: Trace) -> list[Share]:
+    names = [level.name for level in census.devices if level.allocated]
     levels = [sum(one.allocated for one in sample.devices if one.name in names) for sample in trace.samples]
-    return _rows(_sizes(look.uses_on_devices), max(*levels, look.device), "temporaries", " and ".join(names))
+    return _rows(
+        _sizes(census.uses_on_devices), max(*levels, census.device), "temporaries", " and ".join(names)
+    )
 
 
 def _sizes(uses: Uses) -> dict[str, int]:

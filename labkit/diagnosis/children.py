@@ -1,4 +1,4 @@
-"""The accounts that samples show from outside: each worker's pages, and the number of processes."""
+"""The accounts that need only samples, and no census: each worker's pages, and the number of processes."""
 
 import collections
 import dataclasses
@@ -36,7 +36,7 @@ def child_accounts(trace: Trace, by_worker: dict[int, Series], large: int) -> It
         copied = highs((size.private or 0) - (size.anonymous or 0) - (size.shmem or 0) for size in sizes)
         is_beyond_start_up = copied[-1] >= policy.WORKER_START_UP_BYTES
         if trend := find_trend(trace, samples, copied, policy.LARGE_BYTES[0], is_beyond_start_up):
-            # Before the fork it may have had a passing name, such as self.paths.
+            # Before the fork it may have had a temporary name, such as self.paths.
             holding = max(
                 containers,
                 key=lambda c: (c[1].role == "dataset", c[0] >= samples[0].seconds, c[1].objects),
@@ -50,7 +50,7 @@ def child_accounts(trace: Trace, by_worker: dict[int, Series], large: int) -> It
                 pid,
                 rank,
                 True,
-                with_line_from_any_look(holding, trace),
+                with_line_from_any_census(holding, trace),
             )
         held = highs(census.held for census in trace.censuses if census.pid == pid)[-1:]
         trend = new_memory(trace, seen, policy.UNATTRIBUTED * large)
@@ -76,7 +76,9 @@ def _processes(trace: Trace) -> Iterator[Account]:
     # The innermost holder that gained most of them.
     key = next((key for key in reversed(gains) if gains[key] >= enough), None)
     pid, holding = (
-        (key[0], with_line_from_any_look(counts[key][-1], trace)) if key else (first.processes[0].pid, NOBODY)
+        (key[0], with_line_from_any_census(counts[key][-1], trace))
+        if key
+        else (first.processes[0].pid, NOBODY)
     )
     yield Account("holder", "processes", trend, max(last.memory - first.memory, 1), pid, holding=holding)
 
@@ -97,5 +99,5 @@ def _containers(trace: Trace) -> list[tuple[float, Holding]]:
     return found
 
 
-def with_line_from_any_look(holding: Holding, trace: Trace) -> Holding:
+def with_line_from_any_census(holding: Holding, trace: Trace) -> Holding:
     return with_best_line(holding, [h for c in trace.censuses for h in c.holdings if h.key == holding.key])

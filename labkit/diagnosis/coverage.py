@@ -1,4 +1,4 @@
-"""What a run's diagnosis rests on, and what it could not check."""
+"""What a run's diagnosis checked, and what it could not check."""
 
 from labkit.diagnosis import policy
 from labkit.model.trace import MAY_HAVE_HUNG, Trace

@@ -19,7 +19,7 @@ from labkit.model.trace import Trace
 
 
 def diagnose(trace: Trace, is_live: bool = False) -> Report:
-    """`is_live` is for news of a running job, which should not speak too early."""
+    """`is_live` is for messages about a running job, which must not report a leak too early."""
     is_running = trace.outcome == "running"
     is_loading = is_live and not (trace.steps or trace.watched_from_outside)
     ledger = Ledger(Trace() if is_loading and trace.seconds < policy.LOADING_SECONDS else trace)
@@ -60,7 +60,7 @@ def leak_findings(ledger: Ledger) -> list[Finding]:
 
 
 def _bounded(ledger: Ledger, leaks: list[Finding]) -> list[str]:
-    """One line, on the largest growth that is fine. A variable says more than a remainder."""
+    """One note, on the largest growth that is not a fault. Growth in a named variable is preferred."""
     accounts = sorted(ledger.accounts, key=lambda account: (not account.holding.name, -account.growth))
     worth_a_line = [one for one in accounts if one.growth >= ledger.large and (one.holding.name or not leaks)]
     return [note_on(one, bound) for one in worth_a_line if (bound := bound_of(one, ledger))][:1]

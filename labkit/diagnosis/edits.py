@@ -6,19 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from labkit.model.holdings import Holding
-from labkit.model.source import Item, Store, Use
+from labkit.model.source import HolderUse, Item, Store
 
 _ADDS_ONE = ("append", "appendleft", "add", "insert")
 _NEEDS_NO_BRACKETS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
-Change = Callable[[Item], str]  # what to write after a value of that type, such as ".detach()"
+SuffixFor = Callable[[Item], str]  # what to write after a value of that type, such as ".detach()"
 
 
 @dataclass(frozen=True)
 class Edit:
     store: Store
     text: str  # in place of the statement
-    needs: str = ""  # a module
+    needs: str = ""  # a module that the new text needs
     cures: bool = True  # as opposed to only saving some of the memory
 
     @property
@@ -34,7 +34,7 @@ class Edit:
 
 
 def change_stored(
-    holding: Holding, change: Change, unless: tuple[Use, ...], cures: bool = True
+    holding: Holding, change: SuffixFor, unless: tuple[HolderUse, ...], cures: bool = True
 ) -> Edit | None:
     """`kept.append(x)` becomes `kept.append(x.detach())`, and likewise for assignments and parts of `x`."""
     store = holding.store
@@ -70,7 +70,7 @@ def as_shared_list(holding: Holding) -> Edit | None:
 
 
 def bounded_cache(holding: Holding) -> Edit | None:
-    """If it has never had a hit, then it cannot have changed a result."""
+    """Only for a cache that never had a hit, since then a limit cannot change any result."""
     store = holding.store
     unbounded = r"(functools\.)?(cache|lru_cache\((maxsize *= *)?None\))"
     if store and store.cache_hits == 0 and re.fullmatch(unbounded, store.statement.text):
@@ -79,7 +79,7 @@ def bounded_cache(holding: Holding) -> Edit | None:
 
 
 def reuse_figure(holding: Holding) -> Edit | None:
-    """Closed figures would still wait for the garbage collector."""
+    """Reuse is better than `close()`, since closed figures still wait for the garbage collector."""
     store = holding.store
     statement = _parse(store.statement.text) if store else None
     if not (store and isinstance(statement, ast.Assign) and isinstance(call := statement.value, ast.Call)):
@@ -141,7 +141,7 @@ def _stored_value(statement: ast.AST | None, holding: Holding) -> ast.expr | Non
     return None
 
 
-def _changed(text: str, value: ast.expr, item: Item, change: Change) -> str | None:
+def _changed(text: str, value: ast.expr, item: Item, change: SuffixFor) -> str | None:
     """None if some part of it may hold memory and cannot be changed."""
     source = ast.get_source_segment(text, value) or ""
     whole = source if isinstance(value, _NEEDS_NO_BRACKETS) else f"({source})"

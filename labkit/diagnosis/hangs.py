@@ -1,4 +1,4 @@
-"""A child waits for a lock or thread that the fork did not copy, or it gets nowhere."""
+"""A child waits for a lock or thread that the fork did not copy, or it makes no progress."""
 
 import dataclasses
 
@@ -23,7 +23,7 @@ _GIVE_TIMEOUT = "Give the read a timeout, and check that its other end is alive.
 
 def is_between_ranks(hang: Hang) -> bool:
     first = hang.stuck[0]
-    # A rank's plain child carries its number, but counts no collectives.
+    # A child of a rank inherits the rank's number, but has no count of collectives.
     is_child = first.worker is not None or (first.collectives is None and _is_fork_deadlock(first))
     return bool(hang.waiting) and not is_child
 

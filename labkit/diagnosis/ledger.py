@@ -14,7 +14,7 @@ from labkit.diagnosis.account import (
     Track,
     gain_between,
     gains_members,
-    less,
+    minus,
     tracks_of,
     with_best_line,
 )
@@ -29,7 +29,7 @@ class Ledger:
     def __init__(self, trace: Trace, large: int | None = None) -> None:
         self.trace = trace
         self.workers = max((len(sample.workers) for sample in trace.samples), default=0) or 1
-        # A caller's own `large` is for variables, which are weighed exactly.
+        # A `large` that the caller gives applies only to variables, since only they are measured exactly.
         self._usual = policy.large(trace)
         self.large = large or self._usual
         by_worker = worker_series(trace)
@@ -54,7 +54,7 @@ class Ledger:
         ]
 
     def _holders(self, censuses: Sequence[Census]) -> Iterator[Account]:
-        """In each branch of the tree, the innermost holder that grows. A parent keeps what is left."""
+        """In each branch of the tree, the innermost holder that grows. A parent gets the remaining growth."""
         taken: dict[str | None, list[Track]] = collections.defaultdict(list)
         optimizers = {h.key for census in censuses for h in census.holdings if h.role == "optimizer"}
         for key, track in tracks_of(censuses).items():
@@ -63,7 +63,7 @@ class Ledger:
             if seen[-1].in_forward or seen[-1].role == "garbage" or is_optimizer_state:
                 continue
             own = [
-                one and less(one, [inner[index] for inner in taken[key]]) for index, one in enumerate(track)
+                one and minus(one, [inner[index] for inner in taken[key]]) for index, one in enumerate(track)
             ]
             is_gradual = self._fills_between_looks(seen)
             found = None if gains_members(seen) else self._first_trend(censuses, own, is_gradual)
@@ -71,7 +71,7 @@ class Ledger:
             if found and (before := own[found[1].first]) and (after := own[found[1].peak]):
                 gained = gain_between(before, after)
                 account = _account("holder", *found, gained.total, with_best_line(after, track), gained)
-                if gained.processes < policy.LEAST_RISES and self._is_borne_out(account):
+                if gained.processes < policy.LEAST_RISES and self._is_confirmed(account):
                     yield account
 
     def _fills_between_looks(self, seen: Sequence[Holding]) -> bool:
@@ -95,8 +95,8 @@ class Ledger:
                 return resource, trend
         return None
 
-    def _is_borne_out(self, account: Account) -> bool:
-        """A sample cannot tell new objects from more references to old ones, but the process's size can."""
+    def _is_confirmed(self, account: Account) -> bool:
+        """Check an estimate against the process's size. It may have counted references as new objects."""
         resident = [census.resident + census.device for census in account.censuses]
         change = max(max(one) - min(one) for one in (resident, [c.allocated for c in account.censuses]))
         return not account.holding.estimated or account.growth < self._usual or change >= account.growth / 5
@@ -136,7 +136,7 @@ class Ledger:
 def split_growth(censuses: Sequence[Census]) -> dict[Owner, list[float]]:
     """What a process has gained at each census, by owner. The rows add up to what was measured.
 
-    Slack is what the variables explain without holding it: overhead, gaps, and first use of their pages.
+    Slack is memory that variables cause but do not hold: overhead, gaps, and the first use of their pages.
     """
     first = censuses[0]
     rows: dict[Owner, list[float]] = {"holder": [], "unattributed": [], "slack": []}

@@ -1,4 +1,4 @@
-"""One fault gives one finding, in however many holders, processes and ranks it shows."""
+"""One fault gives one finding, even if it appears in many holders, processes and ranks."""
 
 import collections
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ class Leak:
     cause: str
     fault: Fault
     accounts: Sequence[Account]  # of the process in which it is largest; the first is the one to name
-    copies: int  # each worker has one
+    copies: int  # the number of workers if the leak is in each worker, otherwise 1
     ranks: tuple[int, ...]
 
     @property

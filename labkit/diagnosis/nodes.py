@@ -1,4 +1,4 @@
-"""One report for a job of which each node saved its own run."""
+"""One report for a job on several nodes, each of which saved its own run."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def diagnose_nodes(traces: Sequence[Trace]) -> Report:
     standstill = _joined([trace.standstill for trace in traces if trace.standstill])
     hang = judge(
         standstill,
-        _joined([trace.hang for trace in traces if trace.hang and _is_a_childs(trace.hang, trace)]),
+        _joined([trace.hang for trace in traces if trace.hang and _is_in_a_child(trace.hang, trace)]),
         is_whole_job=not missing and all(trace.standstill for trace in running),
     )
     found = finding_for(Trace(hang=hang, standstill=standstill))
@@ -63,7 +63,7 @@ def _one_for_each_fault(findings: list[Finding]) -> list[Finding]:
     return list(faults.values())
 
 
-def _is_a_childs(hang: Hang, trace: Trace) -> bool:
+def _is_in_a_child(hang: Hang, trace: Trace) -> bool:
     return not trace.standstill or hang.stuck[0] not in trace.standstill.stuck
 
 

@@ -5,10 +5,10 @@ from labkit.model.units import MB
 
 # What "large" means. Less growth than that gets neither a finding nor a note.
 LARGE_SHARE = 0.0008  # of the job's limit: 20 MB of 25 GB
-LARGE_BYTES = 16 * MB, 32 * MB  # set-up reaches the lower one; a short trial must show the upper one
+LARGE_BYTES = 16 * MB, 32 * MB  # set-up can reach the first; a short trial must reveal the second
 WASTE = 2.4  # times large, for memory that is freed in the end but was never needed
 UNATTRIBUTED = 4.8  # times large: allocators and kernel caches settle below this
-MANY = 40  # hooks, open files or entries, which matter however light they are
+MANY = 40  # hooks, open files or entries, which matter even if they take little memory
 MANY_TASKS = 4  # threads or processes; loaders for training, validation and testing make three
 TRICKLE_BYTES = 256  # per step: a history of numbers
 MANY_OBJECTS = 50_000  # in one container, for workers to copy much by reading it
@@ -16,7 +16,7 @@ WORKER_START_UP_BYTES = 60 * MB  # a worker can copy this much of the interprete
 
 # The trend test.
 LEAST_RISES = 3  # one or two are a model, or its optimizer's state, being created
-STEADY_RISES = 5  # for a finding with no variable behind it, or with no doubt
+STEADY_RISES = 5  # needed for a finding that names no variable, or that states no doubt
 REBUILDS = 12  # a single tensor that grows less often may only be the next phase's input
 NOISE = 0.005  # of the whole rise; a new high must gain more
 NEARLY_ALL = 0.95  # of the rise; the plateau begins there
@@ -24,7 +24,7 @@ FULL = 0.8  # of its rise: a queue that stays this full is holding its producer 
 PLATEAU = 0.15  # of the rise's length: how long a plateau must last
 PAUSES = 2  # times the longest pause in the rise, since a leak of once per epoch is flat in between
 HICCUP_SECONDS = 1.0  # of the job's own time: a garbage collection, or the job's last lines
-ENDING = 0.3  # of the rise's length: a variable that goes this close to the end went with the job
+ENDING = 0.3  # of the rise's length: a variable freed this close to the end was freed because the job ended
 WARM_UP_STEPS = 2  # libraries make their caches and threads in these
 
 # What one byte in a variable may cost: in malloc's blocks, and with the gaps between them.
@@ -45,13 +45,13 @@ FEW_RESULTS = 3.5  # times the largest tensor: more than that is the activations
 OUTLIER = 1.5  # times the elements of the usual batch
 USUAL_BATCHES = 3  # earlier ones, of which the usual one is the median
 ROUNDING = 0.1  # of a request: CUDA reports it in whole segments
-LAST_SAMPLES = 30  # in which a backlog may have been at its height, before its workers died
+LAST_SAMPLES = 30  # a backlog's peak is searched in these, since its workers may have died at the end
 LISTED_SHARE = 0.02  # of all that it needed, for a tensor to be listed
 
 # Notes.
 CACHE_BYTES = 256 * MB  # reserved on a device and not used
 IDLE_SECONDS = 5.0  # without a step at the end of a run, which may be a hang
-LOADING_SECONDS = 30.0  # live news takes growth before the first step for loading data this long
+LOADING_SECONDS = 30.0  # for this long, live messages treat growth before the first step as data loading
 
 
 def large(trace: Trace) -> int:

@@ -1,4 +1,4 @@
-"""A distributed job: which rank holds the others up."""
+"""A distributed job: which rank the others are waiting for."""
 
 import dataclasses
 import re
@@ -47,7 +47,7 @@ def judge(standstill: Hang | None, of_children: Hang | None, is_whole_job: bool)
     if of_children:
         return dataclasses.replace(of_children, waiting=_numbers(waiting, of_children.stuck))
     if not waiting or not (stuck or is_whole_job):
-        return None  # all are busy with something that is no step, or wait for ranks that may be
+        return None  # all are busy outside a step, or wait for ranks on other nodes that may be busy
     return Hang(standstill.waited, tuple(stuck) or ranks, _numbers(waiting, stuck))
 
 

@@ -1,7 +1,7 @@
 """Forecast a step's peak at a larger size.
 
-The peak is no polynomial of the size, because it moves from one moment of the step to another. But the memory
-at each single moment is one. So each moment is extended by itself, and the forecast is the highest of them.
+The peak is not a polynomial of the size, because it moves from one moment of the step to another. But the
+memory at each single moment is a polynomial. So each moment is extrapolated, and the highest is the forecast.
 """
 
 import bisect
@@ -82,7 +82,7 @@ def _same_moments(matches: list[Site]) -> Iterator[tuple[tuple[int, ...], tuple[
 
 def _extend(sizes: tuple[int, ...], values: tuple[int, ...]) -> _Polynomial:
     """A curve through the values at the largest sizes, which come first."""
-    if len(values) == 1:  # nothing says how it grows, so in proportion
+    if len(values) == 1:  # with one point, assume that it is proportional to the size
         return _Polynomial(sizes, (values[0], max(values[0], 0) / sizes[0]))
     differences = [[Fraction(value) for value in values]]
     for order in range(1, min(len(values), _HIGHEST_DEGREE + 2)):

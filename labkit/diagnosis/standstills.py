@@ -32,7 +32,7 @@ def finding_for(trace: Trace) -> Finding | None:
     stall = stalls.stall_of(waits) if waits and of_main else None
     if hang is None or stall is None:
         return hangs.detect(hang) if hang else of_main
-    # A child that is stuck by itself is that child's fault. One that cannot send is its reader's.
+    # A stuck child is blamed, unless it cannot send its result. Then the process that should read is blamed.
     is_mains_fault = hang.stuck[0].pid == stall.chain[0].process.pid or stall.last.kind in ("put", "write")
     return of_main if stall.is_certain and is_mains_fault else hangs.detect(hang)
 

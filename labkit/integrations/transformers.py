@@ -24,7 +24,7 @@ class MemoryCallback(Watching, TrainerCallback):  # type: ignore[misc]
     _misses_exceptions = True
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # The loggers are callbacks too, and come before the user's. No argument leads to their list.
+        # The loggers are callbacks too, and come before the user's. Only our caller has their list.
         handler = sys._getframe(1).f_locals.get("self")
         if isinstance(handler, CallbackHandler):
             handler.callbacks.insert(0, handler.callbacks.pop(handler.callbacks.index(self)))
@@ -32,8 +32,8 @@ class MemoryCallback(Watching, TrainerCallback):  # type: ignore[misc]
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
         figures = self._figures()
-        for record in (logs, *state.log_history[-1:]):
-            record.update(figures)
+        for entry in (logs, *state.log_history[-1:]):
+            entry.update(figures)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._stop()

@@ -1,4 +1,4 @@
-"""Where the tensor memory of a step goes, as frozen records."""
+"""Where the tensor memory of a step goes."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args

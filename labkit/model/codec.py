@@ -1,4 +1,4 @@
-"""Frozen records to and from JSON values. Decoding builds only the declared types."""
+"""Frozen dataclasses to and from JSON values. Decoding builds only the declared types."""
 
 import dataclasses
 import functools
@@ -6,7 +6,7 @@ import types
 import typing
 from typing import Any, TypeVar
 
-Record = TypeVar("Record")
+Decoded = TypeVar("Decoded")
 
 
 def encode(value: Any) -> Any:
@@ -22,10 +22,10 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(kind: type[Record], value: Any) -> Record:
+def decode(kind: type[Decoded], value: Any) -> Decoded:
     """Build a `kind` from `value`, or raise TypeError. Absent fields take their defaults."""
-    record: Record = _decode(kind, value)
-    return record
+    decoded: Decoded = _decode(kind, value)
+    return decoded
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Records display themselves without importing the views, which import them.
+"""The dataclasses display themselves without importing the views, which import them.
 
 The package's `__init__` sets `presenter` to a function that loads `labkit.api.presenter`.
 """

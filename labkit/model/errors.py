@@ -1,4 +1,4 @@
-"""How labkit complains."""
+"""labkit's error and warning classes."""
 
 import os
 

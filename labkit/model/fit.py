@@ -1,4 +1,4 @@
-"""What `fit` measures at each size, and what it concludes, as frozen records."""
+"""What `fit` measures at each size, and what it concludes."""
 
 from dataclasses import dataclass
 

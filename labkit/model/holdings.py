@@ -1,4 +1,4 @@
-"""Who held what inside one process at one moment, as frozen records. Sizes are bytes."""
+"""Who held what inside one process at one moment. Sizes are in bytes."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -87,7 +87,7 @@ class Holder:
     graph: int
     on_device: int
     estimated: bool
-    release: str  # what lets go of it, where `del` is not enough
+    release: str  # how to free it, if `del` is not enough
 
     @property
     def total(self) -> int:
@@ -115,13 +115,15 @@ class DeviceLevel:
 
 @dataclass(frozen=True, slots=True)
 class Census:
-    holdings: tuple[Holding, ...] = ()  # the weightiest, each after its parent
+    """The result of one look. A look pauses a process to find out what its variables hold."""
+
+    holdings: tuple[Holding, ...] = ()  # the largest, each after its parent
     uses: Uses = Uses()
     uses_on_devices: Uses = Uses()  # a part of `uses`
     held: int = 0  # by all holdings, listed or not
     resident: int = 0  # anonymous and shared pages
     mapped: int | None = None  # private writable address space, touched or not
-    allocated: int = 0  # and not yet freed, whether resident or not
+    allocated: int = 0  # allocated and not yet freed, whether resident or not
     heap_gaps: int | None = None  # freed, and kept by malloc
     devices: tuple[DeviceLevel, ...] = ()
     descriptors: int | None = None
@@ -133,7 +135,7 @@ class Census:
     worker: int | None = None
     rank: int | None = None
     seconds: float = 0.0
-    own_seconds: float | None = None  # without looks and waits for a core; only differences mean anything
+    own_seconds: float | None = None  # leaves out looks and waits for a core; use only differences
     counts: tuple[int, ...] = ()
     opener: Frame | None = None  # while descriptors pile up, the likeliest line to open them
     unweighed: tuple[str, ...] = ()  # what this PyTorch would not let labkit measure

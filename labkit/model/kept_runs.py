@@ -1,4 +1,4 @@
-"""The runs that are kept without being asked, in the user's state folder."""
+"""The runs that labkit saves automatically, in the user's state folder."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""What a diagnosis found, as frozen records. They hold names and sizes, never a variable's value."""
+"""What a diagnosis found. It holds names and sizes, never a variable's value."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ class Forecast:
     limit: int | None
     seconds: float | None = None
     steps: int | None = None
-    ceiling: int | None = None  # the most that the growth can come to
+    ceiling: int | None = None  # the most that the growth can ever reach
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Finding:
     function: str | None = None
     source: str | None = None
     bytes: int = 0  # the growth, or the part of a peak, that it explains
-    held: int | None = None  # all that the holder held at its height
+    held: int | None = None  # all that the holder held at its peak
     bytes_per_step: float | None = None
     unit: str = "second"  # what a step is for this finding
     forecast: Forecast | None = None
@@ -94,7 +94,7 @@ class Report:
     notes: tuple[str, ...] = ()
     started: str | None = None  # in ISO 8601
     last_place: LastPlace | None = None  # unless the job finished
-    is_measured: bool = True  # if not, having no findings says nothing
+    is_measured: bool = True  # if False, an empty `findings` does not mean that the job is healthy
     checked: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
     anatomy: Anatomy | None = None  # under `labkit run --anatomy`

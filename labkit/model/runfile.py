@@ -56,7 +56,9 @@ def load_saved(path: PathLike) -> Trace | Report:
 
 
 def _checked(trace: Trace) -> Trace:
-    lengths = {len(sample.counts) for sample in trace.samples} | {len(look.counts) for look in trace.censuses}
+    lengths = {len(sample.counts) for sample in trace.samples} | {
+        len(census.counts) for census in trace.censuses
+    }
     if len(lengths) > 1 or min(lengths, default=_LEAST_COUNTS) < _LEAST_COUNTS:
         raise TypeError("some of its step counts are missing")
     if trace.hang and not trace.hang.stuck:

@@ -1,4 +1,4 @@
-"""What was seen when memory ran short, as frozen records. Sizes are bytes, of the memory that was short."""
+"""What was seen when memory ran short. Sizes are in bytes, and count only the memory that ran short."""
 
 import math
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Computation:
 
 @dataclass(frozen=True, slots=True)
 class Placed:
-    """A variable or a module, the bytes that it answers for, and its line."""
+    """A variable or a module, the bytes that are attributed to it, and its line."""
 
     name: str
     bytes: int

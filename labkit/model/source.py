@@ -1,11 +1,11 @@
-"""What a census found out about the statement that stores into a holder, as frozen records."""
+"""What a census found out about the statement that stores into a holder."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 Form = Literal["tensor", "array", "error", "plain", "dict", "list", "tuple", "other"]
 # How the job's source may use a holder. "plain-read" is indexing, `len` and iteration.
-Use = Literal["backward", "changed", "reset", "raised", "not-plain-read", "source-changed"]
+HolderUse = Literal["backward", "changed", "reset", "raised", "not-plain-read", "source-changed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,5 +60,5 @@ class Store:
     first_import: Span | None = None  # at the top level of that file
     imports: tuple[str, ...] = ()  # the modules that it imports there under their own names
     item: Item | None = None  # None unless all the entries that were sampled are alike
-    uses: tuple[Use, ...] = ()
+    uses: tuple[HolderUse, ...] = ()
     cache_hits: int | None = None

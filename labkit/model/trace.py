@@ -1,4 +1,4 @@
-"""What was measured in one run, as frozen records. Sizes are bytes; None means not measurable here."""
+"""What was measured in one run. Sizes are in bytes; None means not measurable here."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +24,7 @@ Outcome = Literal[
     "time-limit",
     "interrupted",
     "killed",
-    "ended",  # seen from outside, where the exit code is not to be had
+    "ended",  # seen from outside, where the exit code is not available
 ]
 Activity = Literal["running", "idle", "lock", "sleeping", "reading", "joining", "disk", "stopped", "unknown"]
 
@@ -54,7 +54,7 @@ WAITS: dict[Activity, str] = {
     "unknown": "is waiting",
 }
 
-# What a step can be, the most telling first. Sample.counts follows this order. Hooks count the first
+# What a step can be, the preferred unit first. Sample.counts follows this order. Hooks count the first
 # four; the last is a call of the function that `assert_no_leak` was given.
 STEP_UNITS = ("batch", "optimizer step", "backward call", "model call", "step")
 
@@ -99,7 +99,7 @@ class ThreadSample:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One look at the process tree. The main process comes first."""
+    """One measurement of the process tree. The main process comes first."""
 
     seconds: float
     counts: tuple[int, ...]
@@ -214,7 +214,8 @@ class Trace:
     unprobed: int = 0  # Python programs that could be seen only from outside
     growth_lines: tuple[GrowthLine, ...] = ()
     refusal: Refusal | None = None
-    last_stack: tuple[Frame, ...] = ()  # the calls around `last_place`, if the job could not say them itself
+    # The calls around `last_place`, if the job could not report them itself.
+    last_stack: tuple[Frame, ...] = ()
     orphans: tuple[StuckProcess, ...] = ()  # workers whose parent was gone when the budget was exceeded
     waits: Waits | None = None  # if the job stood still at the end
     anatomy: Anatomy | None = None  # of the first steps, if it was asked for

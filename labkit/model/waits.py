@@ -1,4 +1,4 @@
-"""What every thread of a job was waiting for while it made no step, as frozen records."""
+"""What every thread of a job was waiting for while it made no step."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from .frame import Frame
 
 # The system call in which a thread is blocked. "futex" is behind every lock, queue and event.
-Block = Literal[
+BlockingCall = Literal[
     "running", "futex", "read", "write", "poll", "child", "file-lock", "sleep", "disk", "stopped", "unknown"
 ]
 
@@ -17,7 +17,7 @@ class KernelWait:
 
     OMIT_DEFAULTS: ClassVar[bool] = True
 
-    block: Block = "unknown"
+    block: BlockingCall = "unknown"
     has_timeout: bool | None = None  # None if this system does not tell
     has_woken: bool = True  # in the second half of the standstill
     stream: Literal["", "pipe", "socket", "input", "other"] = ""  # what it reads or writes
@@ -27,7 +27,7 @@ class KernelWait:
 
 @dataclass(frozen=True, slots=True)
 class PythonWait:
-    """A thread, as a look inside its process sees it. Other threads are given by their system ids."""
+    """A thread, as seen from inside its process. Other threads are given by their system ids."""
 
     OMIT_DEFAULTS: ClassVar[bool] = True
 
@@ -51,7 +51,7 @@ class ThreadWait:
 
     id: int
     kernel: KernelWait
-    stack: tuple[Frame, ...] = ()  # outermost first; empty for a native thread, or if it cannot be had
+    stack: tuple[Frame, ...] = ()  # outermost first; empty for a native thread, or if it is not available
     python: PythonWait | None = None
     name: str = ""
 

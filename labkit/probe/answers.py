@@ -21,9 +21,9 @@ from .messages import (
     AskStatus,
     AskWaits,
     Cell,
-    Fault,
     Look,
     NamedThread,
+    ProbeFailure,
     Question,
     StacksWritten,
     Status,
@@ -32,7 +32,7 @@ from .messages import (
 from .ranks import collectives_begun, rank_and_world_size, subgroup_counts
 from .source import cell_name, origin_of
 from .steps import StepHooks
-from .threads import is_plumbing
+from .threads import is_library_thread
 from .throwaway import CopyFailed, run_in_copy
 
 _REVIEW_SECONDS = 1.0
@@ -43,7 +43,7 @@ class Answers:
     def __init__(self, hooks: StepHooks) -> None:
         self.has_looked = False
         self.ended_frames: list[FrameType] = []  # calls that have just ended, for the last look
-        self.failed: list[tuple[FrameType, int]] = []  # the way that an out-of-memory error took
+        self.failed: list[tuple[FrameType, int]] = []  # the traceback of an out-of-memory error
         self._hooks = hooks
         self.clock = OwnClock()
         self._looks = Looks(clock=self.clock)
@@ -52,7 +52,7 @@ class Answers:
     def to(self, question: Question) -> object:
         try:
             if isinstance(question, AskStatus):
-                return Fault(self._hooks.faults.pop()) if self._hooks.faults else self._status()
+                return ProbeFailure(self._hooks.failures.pop()) if self._hooks.failures else self._status()
             if isinstance(question, AskCensus):
                 return self._census(question)
             if isinstance(question, AskWaits):
@@ -63,9 +63,9 @@ class Answers:
             dumps.write()
             return StacksWritten()
         except CopyFailed as error:
-            return Fault(f"A look at the job's variables failed ({error}).", may_pass=True)
-        except Exception as error:  # labkit's own fault must never reach the job
-            return Fault(f"labkit failed inside the job ({origin_of(error)}).")
+            return ProbeFailure(f"A look at the job's variables failed ({error}).", is_temporary=True)
+        except Exception as error:  # an error in labkit must never reach the job
+            return ProbeFailure(f"labkit failed inside the job ({origin_of(error)}).")
 
     def _status(self) -> Status:
         if time.monotonic() - self._reviewed_at > _REVIEW_SECONDS:
@@ -99,6 +99,6 @@ class Answers:
 
 
 def _own_threads() -> tuple[NamedThread, ...]:
-    threads = [one for one in list(vars(threading)["_active"].values()) if not is_plumbing(one)]
+    threads = [one for one in list(vars(threading)["_active"].values()) if not is_library_thread(one)]
     fields = [vars(thread) for thread in threads if thread is not threading.main_thread()][:_MOST_THREADS]
     return tuple(NamedThread(one.get("_native_id") or 0, str(one.get("_name"))) for one in fields)

@@ -1,4 +1,4 @@
-"""Note the shapes of the training loop's tensors at a few steps, so that an unusual batch can be told.
+"""Note the shapes of the training loop's tensors at a few steps, to recognise an unusual batch later.
 
 This runs on the job's own thread, at about 80 of a million steps. It keeps no reference to a tensor.
 """

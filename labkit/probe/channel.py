@@ -1,4 +1,4 @@
-"""Typed messages, with file descriptors attached, over a Unix socket. A message is a frozen record."""
+"""Typed messages, with file descriptors attached, over a Unix socket. A message is a frozen dataclass."""
 
 import _socket
 import contextlib

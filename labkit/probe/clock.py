@@ -8,7 +8,7 @@ from time import monotonic
 from typing import NamedTuple
 
 
-class Reading(NamedTuple):
+class ClockReading(NamedTuple):
     own: float
     unhindered: float  # wall time without pauses and waits for a core
     running: float
@@ -16,7 +16,7 @@ class Reading(NamedTuple):
 
 class OwnClock:
     def __init__(self) -> None:
-        self.last = Reading(0, 0, 0)  # at the end of the last look
+        self.last = ClockReading(0, 0, 0)  # at the end of the last look
         self._schedstat = f"/proc/{os.getpid()}/task/{threading.get_native_id()}/schedstat"
         self._stopped: list[float] = []  # when each pause that is not yet over began
         self._start = monotonic()
@@ -32,12 +32,12 @@ class OwnClock:
             if not self._stopped:
                 self._start += monotonic() - began
 
-    def read(self) -> Reading:
+    def read(self) -> ClockReading:
         """Only a throwaway copy may call this: it opens a file."""
         running = waiting = 0.0
         with contextlib.suppress(OSError), open(self._schedstat, "rb") as file:
             running, waiting = (int(field) / 1e9 for field in file.read().split()[:2])
         unhindered = min(self._stopped, default=monotonic()) - self._start - waiting
-        # A wait for a core at the edge of a pause is taken off twice, but the time on a core is certain.
+        # A wait for a core at the edge of a pause is subtracted twice, so CPU time is the lower bound.
         gained = max(unhindered - self.last.unhindered, running - self.last.running)
-        return Reading(round(self.last.own + gained, 3), unhindered, running)
+        return ClockReading(round(self.last.own + gained, 3), unhindered, running)

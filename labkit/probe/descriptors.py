@@ -8,7 +8,7 @@ import resource
 import sys
 
 _ROOM = 32
-# `os.fstat` lets go of the GIL, and a busy job then keeps the probe waiting. glibc has this since 2.33.
+# `os.fstat` lets go of the GIL, and a busy job then keeps the probe waiting. libc's needs glibc 2.33.
 _fstat = getattr(ctypes.PyDLL(None), "fstat", None) if sys.platform == "linux" else None
 
 

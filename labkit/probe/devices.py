@@ -79,7 +79,7 @@ def _allocated_and_reserved(kind: str, index: int) -> tuple[int, int]:
 
 
 def _function(kind: str, name: str, name_in_module: str) -> Any:
-    """That of `torch.accelerator`, or on older torch that of the device's own module."""
+    """The function from `torch.accelerator`, or on older torch from the device's own module."""
     accelerator = loaded_torch().accelerator
     if kind != "mps" and hasattr(accelerator, name) and accelerator.current_accelerator().type == kind:
         return getattr(accelerator, name)
@@ -95,7 +95,7 @@ class _Mps:
 
     def is_initialized(self) -> bool:
         torch = loaded_torch()
-        # Metal does not survive a fork, and a loader's worker has no business with it.
+        # Metal does not survive a fork, and a loader's worker does not need it.
         return bool(
             torch.backends.mps.is_built()
             and torch.utils.data.get_worker_info() is None

@@ -57,7 +57,7 @@ class FirstSteps:
     def _guarded(self, action: Callable[[], None]) -> None:
         try:
             action()
-        except Exception as error:  # labkit's own fault must never reach the job
+        except Exception as error:  # an error in labkit must never reach the job
             reason = str(error) if isinstance(error, LabkitError) else origin_of(error)
             self._tell(NoAnatomy(f"labkit could not measure the anatomy of the first steps. {reason}"))
 

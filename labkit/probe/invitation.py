@@ -3,12 +3,12 @@
 import multiprocessing
 from typing import Any
 
-from .probe import Role
+from .probe import ProcessRole
 from .process import process
 
 
 class _Invitation:
-    """Rides along in multiprocessing's settings, which such a child unpickles."""
+    """It is stored in multiprocessing's settings. Unpickling it in a child connects that child."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _accept, (process.addresses,)
@@ -24,5 +24,5 @@ def update_invitation() -> None:
 
 
 def _accept(addresses: list[str]) -> _Invitation:
-    process.join(addresses, Role(is_child=True))
+    process.join(addresses, ProcessRole(is_child=True))
     return _Invitation()

@@ -13,7 +13,7 @@ losses: collections.deque[Loss] = collections.deque(maxlen=8)
 
 
 def follow_threads() -> Patch:
-    """That function gives each new thread its error handler. `threading.excepthook` stays the job's."""
+    """Wrap the function that makes each thread's error handler. The job keeps `threading.excepthook`."""
     return Patch.around(threading, "_make_invoke_excepthook", lambda make: wrapped(make(), _note_then_report))
 
 

@@ -14,7 +14,7 @@ class Greeting:
     """It comes with two descriptors: the counters, and the file that stacks are written to."""
 
     pid: int
-    thread: int  # Python's id of the one that runs the job
+    thread: int  # Python's id of the thread that runs the job
     native_thread: int  # the system's id of the same
     counts: tuple[int, ...]  # when the recording began
     lost_threads: tuple[str, ...] | None  # None unless the process is a fork
@@ -25,7 +25,7 @@ class Greeting:
 
 
 @dataclass(frozen=True)
-class Ending:
+class EndNotice:
     """How a process, or a monitored block, ended. A probe sends it without being asked."""
 
     outcome: Outcome
@@ -36,11 +36,11 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Fault:
+class ProbeFailure:
     """The answer to any question that labkit failed on."""
 
     text: str
-    may_pass: bool = False  # one look failed, and the next may well work
+    is_temporary: bool = False  # one look failed, and the next may well work
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,8 @@ class AskCensus:
 
 @dataclass(frozen=True)
 class Look:
+    """The answer to AskCensus: the census, and what it cost to take it."""
+
     census: str | None  # as JSON, which the job passes on unread; None if a backward pass went on too long
     has_grown: bool = False
     pause: float = 0.0

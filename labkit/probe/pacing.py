@@ -46,7 +46,7 @@ class Gains:
 class Pacer:
     def __init__(self) -> None:
         self.listeners: set[object] = set()  # the probes whose recorders can ask for a look
-        self.devices: tuple[str, ...] = ()  # the probe's thread has read these, so that is safe
+        self.devices: tuple[str, ...] = ()  # safe to read, since the probe's thread has already read them
         self._kinds: list[str] = []
         self._read_at = self._cost = self._close_watch = 0.0
         self.gains = Gains()

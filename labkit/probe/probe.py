@@ -14,7 +14,7 @@ from .answers import Answers
 from .channel import Channel
 from .counters import CUT_OFF, STEP_COUNTERS, page
 from .dumps import dumps
-from .messages import Ending, Greeting, Question
+from .messages import EndNotice, Greeting, Question
 from .ranks import rank_and_world_size
 from .refusals import refused_error
 from .source import own_folders
@@ -27,17 +27,17 @@ _SHORT_SECONDS = 0.5  # a shell script may start a thousand short Pythons, which
 
 
 @dataclasses.dataclass(frozen=True)
-class Role:
+class ProcessRole:
     is_child: bool = False  # forked, or started by multiprocessing
     lost_threads: tuple[str, ...] | None = None  # the parent's; None unless the process is a fork
     is_whole_process: bool = True  # as opposed to a block that is monitored
-    is_root: bool = False  # the recording is about it
+    is_root: bool = False  # it is the process that the recording was started for
 
 
 class Probe:
     """A connection from this process to the recorder that listens at `address`."""
 
-    def __init__(self, address: str, hooks: StepHooks, role: Role) -> None:
+    def __init__(self, address: str, hooks: StepHooks, role: ProcessRole) -> None:
         self.address = address
         self.is_closed = False
         self._role = role
@@ -61,7 +61,7 @@ class Probe:
         """The recorder asks its first question once it has the baseline. Returns whether it did."""
         return self._was_asked.wait(_PATIENCE_SECONDS) and not self.is_closed
 
-    def end(self, ending: Ending, error: BaseException | None, frames: Sequence[FrameType] = ()) -> None:
+    def end(self, ending: EndNotice, error: BaseException | None, frames: Sequence[FrameType] = ()) -> None:
         """Say how it ended, and stand still for a last look that includes `frames` and the error's."""
         has_worked = self._answers.has_looked or tuple(page.values[:STEP_COUNTERS]) != self._greeting.counts
         is_long = not self._role.is_child and time.process_time() > _SHORT_SECONDS

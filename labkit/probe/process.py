@@ -13,9 +13,9 @@ from .counters import WORKER_NUMBER, page
 from .dumps import dumps
 from .pacing import Pacer
 from .patches import AfterImports, Function, Patch, wrapped
-from .probe import Probe, Role
+from .probe import Probe, ProcessRole
 from .steps import StepHooks
-from .threads import is_plumbing
+from .threads import is_library_thread
 from .tracebacks import describe_ending
 
 
@@ -33,7 +33,7 @@ class _Process:
     def addresses(self) -> list[str]:
         return [*self.for_forks, *(probe.address for probe in self._probes if not probe.is_closed)]
 
-    def connect(self, address: str, role: Role) -> Probe:
+    def connect(self, address: str, role: ProcessRole) -> Probe:
         with self._changing:
             if self._hooks is None:
                 self._hooks = StepHooks()
@@ -46,7 +46,7 @@ class _Process:
                 self.tidy()
             return probe
 
-    def join(self, addresses: Iterable[str], role: Role) -> None:
+    def join(self, addresses: Iterable[str], role: ProcessRole) -> None:
         for address in addresses:
             if address not in self.addresses:
                 with contextlib.suppress(Exception):  # the recording is over, or no thread can start
@@ -94,7 +94,7 @@ class _Process:
     def before_fork(self) -> None:
         if self._probes:
             others = [thread for thread in threading.enumerate() if thread.ident != threading.get_ident()]
-            self._threads_at_fork = tuple(thread.name for thread in others if not is_plumbing(thread))
+            self._threads_at_fork = tuple(thread.name for thread in others if not is_library_thread(thread))
 
     def after_fork(self) -> None:
         self._changing = threading.RLock()
@@ -108,7 +108,7 @@ class _Process:
             self._hooks.backward_passes, self._hooks.pacer, self._hooks.pending_calls = 0, Pacer(), []
         caller = sys._getframe().f_back
         if caller is None or caller.f_code.co_name != "_execute_child":  # subprocess runs a program next
-            self.join(addresses, Role(is_child=True, lost_threads=self._threads_at_fork))
+            self.join(addresses, ProcessRole(is_child=True, lost_threads=self._threads_at_fork))
 
     def _hook_children(self, module: Any) -> None:
         self._undo.callback(Patch.around(module.BaseProcess, "_bootstrap", self._bootstrap).remove)

@@ -28,7 +28,7 @@ class Folders:
         is_installed = "site-packages" in file or "dist-packages" in file
         return not (is_installed or file.startswith((self.labkit, *self.libraries)))
 
-    def is_plumbing(self, file: str) -> bool:
+    def is_hidden_in_stacks(self, file: str) -> bool:
         """labkit's own frames are left out of stacks, apart from those of its Datasets."""
         return file.startswith(self.labkit) and not file.startswith(f"{self.labkit}data{os.sep}")
 
@@ -86,7 +86,7 @@ def describe_line(file: str, line: int, function: str = "") -> Frame:
 
 
 def origin_of(error: BaseException) -> str:
-    """A fault of labkit's, with the innermost line of its own, which is what a bug report needs."""
+    """Describe an error in labkit for a bug report, with the innermost line of labkit's own code."""
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     file, line = next((place for place in reversed(places) if is_labkit_file(place[0])), ("?", 0))
     return f"{type(error).__name__}: {error}, at {short_name(file)}:{line}"

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 
-from .probe import Role
+from .probe import ProcessRole
 from .process import process
 
 ADDRESS, RECORDER, ANATOMY = "LABKIT_ADDRESS", "LABKIT_RECORDER", "LABKIT_ANATOMY"
@@ -21,7 +21,7 @@ def connect() -> None:
         process.for_forks.append(address)
         return
     is_root = str(os.getppid()) == os.environ.get(RECORDER)
-    process.join([address], Role(is_child="from multiprocessing." in options, is_root=is_root))
+    process.join([address], ProcessRole(is_child="from multiprocessing." in options, is_root=is_root))
     if ANATOMY in os.environ:
         process.take_anatomy_of_first_steps()
     # Registered as late as can be, so as to run before the job's own clean-up.

@@ -24,7 +24,7 @@ _BATCH_LABEL, _OPTIMIZER_LABEL = "enumerate(DataLoader)#", "Optimizer.step#"
 
 class StepHooks:
     def __init__(self) -> None:
-        self.faults: list[str] = []
+        self.failures: list[str] = []
         self.backward_passes = 0  # that are running now
         self.pending_calls: list[Callable[[], None]] = []  # for the job's own thread, at its next step
         self.at_each_step: Callable[[], None] | None = None
@@ -60,13 +60,13 @@ class StepHooks:
             install(module)
         except Exception as error:
             self._count_model_calls_of(None)
-            self.faults.append(f"labkit cannot count all steps with this PyTorch ({origin_of(error)}).")
+            self.failures.append(f"labkit cannot count all steps with this PyTorch ({origin_of(error)}).")
 
     def _wrap(self, owner: Any, name: str, hook: Function) -> None:
         self._undo.callback(Patch.around(owner, name, hook).remove)
 
     def _replace(self, owner: Any, name: str, make: Callable[[Function], Function]) -> None:
-        """For what runs at every step. With the caches cold after a step, each extra call is felt."""
+        """Like `_wrap`, with one call fewer. After a step the CPU's caches are cold, so each call is slow."""
         original = getattr(owner, name)
         self._undo.callback(Patch(owner, name, functools.wraps(original)(make(original))).remove)
 
@@ -153,7 +153,7 @@ class StepHooks:
                     result = run(*args, **kwargs)
                 finally:
                     self.backward_passes -= 1
-                if kwargs.get("accumulate_grad"):  # `autograd.grad` is no step
+                if kwargs.get("accumulate_grad"):  # `autograd.grad` is not a step
                     self._count(slot.BACKWARD_CALLS)
                 return result
             except BaseException as error:

@@ -41,7 +41,7 @@ def start_hidden_thread(function: Callable[[], None]) -> None:
     """`threading` does not list it, and it never takes a signal that is meant for the job."""
 
     def run() -> None:
-        if sys.platform == "linux":  # so that a look at the job's waits can leave it out
+        if sys.platform == "linux":  # so that the list of the job's waits can leave it out
             ctypes.PyDLL(None).prctl(_PR_SET_NAME, b"labkit", *map(ctypes.c_ulong, (0, 0, 0)))
         function()
 
@@ -49,8 +49,8 @@ def start_hidden_thread(function: Callable[[], None]) -> None:
         start_new_thread(run, ())
 
 
-def is_plumbing(thread: threading.Thread) -> bool:
-    """A library's own thread. These are made to be lost in a fork."""
+def is_library_thread(thread: threading.Thread) -> bool:
+    """Whether a library started it. Those libraries expect that a fork does not copy their threads."""
     homes = type(thread).__module__, getattr(vars(thread).get("_target"), "__module__", None) or ""
     return any(
         home.startswith(("multiprocessing", "torch", "tqdm", "ipykernel", "IPython", "labkit.api"))

@@ -36,7 +36,7 @@ _MOST_BYTES = 32 << 20
 _MOST_SECONDS = 20.0
 _SILENCE_SECONDS = 1.5  # a copy is ended after this long without a heartbeat
 _MOST_SLOWDOWN = 8
-_HEADER = struct.Struct("?Q")  # whether it worked, and the length of the answer or of the complaint
+_HEADER = struct.Struct("?Q")  # whether it worked, and the length of the answer or of the error text
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220, "ppc64le": 120}.get(os.uname().machine)
 _CAN_HIDE = sys.platform == "linux" and _SYS_CLONE is not None
 _WAIT_FOR_CLONES = 0x40000000 if _CAN_HIDE else 0  # __WALL
@@ -59,7 +59,7 @@ def run_in_copy(function: Callable[[], bytes]) -> bytes:
             status = _copy_and_wait(has_alarm)
         finally:  # whatever was raised, the copy must never return into the job's code
             if os.getpid() != job:
-                _live_as_copy(function, answer)
+                _answer_and_exit(function, answer)
         page.values[COPY_AT_WORK] = 0  # a copy that crashed has left it set
         has_worked, length = _HEADER.unpack_from(answer)
         data = answer[_HEADER.size : _HEADER.size + length]
@@ -118,14 +118,14 @@ def _first_steps(has_alarm: mmap.mmap) -> list[Callable[[], object]]:
         gc.disable,
         *gil.repairs(),
         # A thread that is gone may have asked for the GIL, and Python goes on only once another takes it.
-        functools.partial(start_new_thread, _beat, ()),
+        functools.partial(start_new_thread, _send_heartbeats, ()),
     ]
 
 
-def _beat() -> None:
-    """Stops when the copy waits, with the GIL, for a lock that a thread held at the moment of copying."""
+def _send_heartbeats() -> None:
+    """Keep postponing the alarm. This stops if the copy, holding the GIL, waits for a lock for ever."""
     slowdown = 1.0
-    with contextlib.suppress(OSError):  # on a busy machine, a sound copy is silent for longer too
+    with contextlib.suppress(OSError):  # on a busy machine, a healthy copy is also silent for longer
         slowdown = min(max(os.getloadavg()[0] / (os.cpu_count() or 1), 1), _MOST_SLOWDOWN)
     deadline = monotonic() + _MOST_SECONDS * slowdown
     while monotonic() < deadline:
@@ -133,11 +133,11 @@ def _beat() -> None:
         sleep(_SILENCE_SECONDS / 10)
 
 
-def _live_as_copy(function: Callable[[], bytes], answer: mmap.mmap) -> NoReturn:
+def _answer_and_exit(function: Callable[[], bytes], answer: mmap.mmap) -> NoReturn:
     try:
         try:
             page.values[COPY_AT_WORK] = 1
-            _cut_ties()
+            _isolate()
             has_worked, data = True, function()
             answer[_HEADER.size : _HEADER.size + len(data)] = data
         except BaseException as error:
@@ -149,7 +149,7 @@ def _live_as_copy(function: Callable[[], bytes], answer: mmap.mmap) -> NoReturn:
         os._exit(0)
 
 
-def _cut_ties() -> None:
+def _isolate() -> None:
     """Nothing that the copy does may show outside it: no output, no callback of the job's, no core file."""
     sys.settrace(None)
     sys.setprofile(None)

@@ -12,7 +12,7 @@ from labkit.recording.session import Session
 class Autosave:
     def __init__(self, session: Session, path: PathLike, write: Callable[[Trace, PathLike], None]) -> None:
         self._session, self._path, self._write = session, path, write
-        self._due_at = math.inf if is_stream(path) else 0.0  # a pipe gets only the last
+        self._due_at = math.inf if is_stream(path) else 0.0  # a pipe is written only once, at the end
 
     def save_if_due(self) -> None:
         if time.monotonic() >= self._due_at and self._session.trace().samples:
@@ -21,7 +21,7 @@ class Autosave:
             self._due_at = time.monotonic() + max(1.0, 200 * (time.thread_time() - before))
 
     def save(self) -> None:
-        with self._session.notes.of_faults("save the run"):
+        with self._session.notes.of_failures("save the run"):
             try:
                 self._write(self._session.trace(), self._path)
             except OSError as error:

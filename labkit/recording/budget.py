@@ -1,4 +1,4 @@
-"""Hold a memory budget, also against a job that keeps the GIL."""
+"""Enforce a memory budget, even if the job never releases the GIL."""
 
 import contextlib
 import threading
@@ -14,7 +14,7 @@ from labkit.recording.links import Link
 from labkit.recording.settings import Settings
 from labkit.system.memory import read_memory
 
-_GRACE_SECONDS = 3.0  # that the job may go on running
+_GRACE_SECONDS = 3.0  # how long the job may go on running
 _MOST_SECONDS = 20.0  # including the time that it is suspended
 _GRACE_SHARE, _LEAST_GRACE = 0.25, 150 * MB  # how much more the job may take meanwhile
 _POLL_SECONDS = 0.002

@@ -95,9 +95,9 @@ class Censuses:
         elif look.census:
             later = _later_cost(self.taken[-1])
             pause = look.pause + later
-            # A rare long look is paid for by the ordinary ones around it.
+            # One unusually long look must not delay the next looks much.
             schedule.pause = min(pause, 2 * schedule.pause + 0.01) if schedule.pause else pause
-            schedule.spent += look.cpu_seconds + later  # not the pause, or a busy machine would get fewer
+            schedule.spent += look.cpu_seconds + later  # CPU time, or a busy machine would get fewer looks
             schedule.looks += 1
             schedule.flat_looks += 1
             if look.has_grown:
@@ -113,7 +113,7 @@ class Censuses:
         is_last: bool = False,
         short_side: Side | None = None,
     ) -> Look | None:
-        link.last_fault = ""
+        link.last_failure = ""
         look = link.ask(AskCensus(patience, is_last, short_side), Look, patience + _ANSWER_SECONDS)
         if look and look.census:
             census = decode(Census, json.loads(look.census))
@@ -130,10 +130,10 @@ class Censuses:
             )
             _log.debug("looked at process %d in %.3f s: %d bytes held", link.pid, look.pause, census.held)
             self.taken, self._failures_in_a_row = _thinned((*self.taken, census)), 0
-        elif link.last_fault:
+        elif link.last_failure:
             self._failures_in_a_row += 1
             if self._failures_in_a_row >= _FAILURES_WORTH_A_NOTE or is_last:
-                self._notes.add(link.last_fault)
+                self._notes.add(link.last_failure)
         return look
 
     def _growing_children(self) -> int:

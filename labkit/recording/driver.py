@@ -16,7 +16,7 @@ class DriverFigures:
         self._due_at = 0.0
 
     def add_to(self, by_pid: Mapping[int, Sequence[DeviceSample]]) -> tuple[DeviceSample, ...]:
-        """One sample a device, summed over the processes that use it."""
+        """One sample per device, summed over the processes that use it."""
         readings = [(pid, device) for pid, devices in by_pid.items() for device in devices]
         is_due = time.monotonic() >= self._due_at
         if is_due and any(device.uuid for _, device in readings) and pids_are_the_hosts():

@@ -37,7 +37,7 @@ class End:
 class Departure:
     pid: int
     end: End
-    at: float  # the last moment at which it was known to be well
+    at: float  # the last moment at which it was known to be alive
     is_rank: bool
     is_child: bool
     rank: int | None = None
@@ -109,7 +109,7 @@ def _culprit(top: Departure | None, failed: Sequence[Departure]) -> Departure | 
     if ranks := [gone for gone in failed if gone.is_rank]:
         latest = max(gone.at for gone in ranks)
         together = [gone for gone in ranks if latest - gone.at < _ONE_FAILURE_SECONDS]
-        # The others fail because it did. Those that a launcher ends leave no error.
+        # The first rank to fail makes the others fail. Those that a launcher ends leave no error.
         return min(together, key=lambda gone: (gone.at, gone.end.error is None))
     if top and top.end.error in _PASSED_ON:
         below = [gone for gone in reversed(failed) if gone.end.error not in _PASSED_ON]

@@ -7,16 +7,15 @@ from collections.abc import Mapping
 
 import psutil
 
-from labkit.model.frame import Frame
+from labkit.model.frame import Frame, is_at_breakpoint
 from labkit.model.trace import Hang, StuckProcess
 from labkit.recording.links import Link
 from labkit.system.activity import activity_of
 from labkit.system.native import native_stack
 
-_DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
-_PLUMBING = ("multiprocessing/", "concurrent/futures/", "threading.py", "queue.py", "selectors.py")
-_LOOK_AGAIN_SECONDS = 2.0
-_WATCH_LOOP_SECONDS, _LEAST_LOOKS_AT_LOOP = 0.5, 12
+_WAITING_MODULES = ("multiprocessing/", "concurrent/futures/", "threading.py", "queue.py", "selectors.py")
+_EXAMINE_AGAIN_SECONDS = 2.0
+_WATCH_LOOP_SECONDS, _LEAST_STACKS_OF_LOOP = 0.5, 12
 _LOOP_PATIENCE_SECONDS = 3.0  # on a busy machine, one call in the loop can keep the GIL this long
 
 
@@ -42,7 +41,7 @@ class HangWatch:
         overdue = {pid: waited for pid, (_, waited) in waits.items() if waited >= self._hang_after}
         if not overdue:
             self._hang = None
-        elif now - self._examined_at >= (self._hang_after if self._hang else _LOOK_AGAIN_SECONDS):
+        elif now - self._examined_at >= (self._hang_after if self._hang else _EXAMINE_AGAIN_SECONDS):
             self._examined_at = now
             stuck = {found.pid: found for pid in overdue for found in _examine(links[pid], links)}
             self._hang = (
@@ -52,8 +51,8 @@ class HangWatch:
             self._hang = Hang(max(overdue.values()), self._hang.stuck)
         return self._hang
 
-    def overlook_pause(self) -> None:
-        """The time since the last check went on labkit's own census."""
+    def ignore_pause(self) -> None:
+        """Do not count the time since the last check as waiting: labkit's own look took it."""
         self._checked_at = time.monotonic()
 
     def _with_native_stack(self, first: StuckProcess, *others: StuckProcess) -> tuple[StuckProcess, ...]:
@@ -81,19 +80,21 @@ def _examine(waiter: Link, links: Mapping[int, Link]) -> list[StuckProcess]:
             is_starting = activity in ("running", "disk", "unknown")  # spawn imports torch first
             stack = links[awaited].stack() if awaited in links else ()
             return [] if is_starting else [StuckProcess(awaited, None, activity, stack)]
-        culprit = look_at(links[awaited], is_suspect=True)
-        peers = [look_at(link) for link in links.values() if link.worker is not None and link.pid != awaited]
+        culprit = describe_stuck(links[awaited], is_suspect=True)
+        peers = [
+            describe_stuck(link) for link in links.values() if link.worker is not None and link.pid != awaited
+        ]
         if _takes_from_queue(culprit) and not any(frame.is_user_code for frame in culprit.stack):
             # Its batch is ready. Workers send under one lock, which a peer that keeps the GIL may hold.
             spinning = (p for p in peers if (p.rank, p.activity) == (culprit.rank, "running") and _is_busy(p))
-            culprit = next((look_at(links[peer.pid], is_suspect=True) for peer in spinning), culprit)
+            culprit = next((describe_stuck(links[peer.pid], is_suspect=True) for peer in spinning), culprit)
         alike = [p for p in peers if p.pid != culprit.pid and p.stack == culprit.stack and _is_busy(p)]
         stuck = [culprit, *alike]
     else:
         stack = waiter.stack()
-        children = [look_at(child) for child in _other_children(waiter, links)]
+        children = [describe_stuck(child) for child in _other_children(waiter, links)]
         busy = [child for child in children if _is_busy(child)]
-        waits_for_child = bool(stack) and stack[-1].file.startswith(_PLUMBING)
+        waits_for_child = bool(stack) and stack[-1].file.startswith(_WAITING_MODULES)
         stuck = busy if waits_for_child and all(child.activity == "lock" for child in busy) else []
     return [] if any(is_at_breakpoint(process.stack) for process in stuck) else stuck
 
@@ -103,7 +104,7 @@ def _other_children(parent: Link, links: Mapping[int, Link]) -> list[Link]:
     return [link for link in others if link.worker is None and not link.is_rank]
 
 
-def look_at(link: Link, is_suspect: bool = False) -> StuckProcess:
+def describe_stuck(link: Link, is_suspect: bool = False) -> StuckProcess:
     """A suspect that is running is watched for a moment, which would take too long for every worker."""
     # Asked before the stack, since answering makes a running process wait for the GIL.
     activity = activity_of(link.pid)
@@ -115,14 +116,16 @@ def look_at(link: Link, is_suspect: bool = False) -> StuckProcess:
 
 
 def stack_down_to_its_loop(link: Link, may_signal: bool = True) -> tuple[Frame, ...]:
-    """Calls that come and go between looks are not what is stuck: the loop that makes them is."""
+    """Read the stack several times, and keep the calls that never change. They end at the stuck loop."""
     deadline = time.monotonic() + _WATCH_LOOP_SECONDS
-    look = link.stack if may_signal else link.note_stack
-    stack = look(_LOOP_PATIENCE_SECONDS)
-    looks = 0
-    while link.is_listening and ((looks := looks + 1) <= _LEAST_LOOKS_AT_LOOP or time.monotonic() < deadline):
+    read_stack = link.stack if may_signal else link.note_stack
+    stack = read_stack(_LOOP_PATIENCE_SECONDS)
+    reads = 0
+    while link.is_listening and (
+        (reads := reads + 1) <= _LEAST_STACKS_OF_LOOP or time.monotonic() < deadline
+    ):
         time.sleep(random.uniform(0, 0.05))  # a steady pace could keep in step with the loop
-        lasting = _common_calls(stack, look(_LOOP_PATIENCE_SECONDS))
+        lasting = _common_calls(stack, read_stack(_LOOP_PATIENCE_SECONDS))
         if any(frame.is_user_code for frame in lasting):
             stack = lasting
     return stack
@@ -138,16 +141,13 @@ def _common_calls(stack: tuple[Frame, ...], later: tuple[Frame, ...]) -> tuple[F
 
 def _takes_from_queue(process: StuckProcess) -> bool:
     return any(
-        frame.function in ("get", "recv") and frame.file.startswith(_PLUMBING) for frame in process.stack
+        frame.function in ("get", "recv") and frame.file.startswith(_WAITING_MODULES)
+        for frame in process.stack
     )
 
 
 def _is_busy(process: StuckProcess) -> bool:
     return not _takes_from_queue(process) and any(frame.is_user_code for frame in process.stack)
-
-
-def is_at_breakpoint(stack: tuple[Frame, ...]) -> bool:
-    return any(name in frame.file for frame in stack if not frame.is_user_code for name in _DEBUGGERS)
 
 
 def _is_on_lock(pid: int) -> bool:

@@ -21,12 +21,12 @@ from labkit.probe.messages import (
     AskStacks,
     AskStatus,
     Cell,
-    Ending,
-    Fault,
+    EndNotice,
     Greeting,
     Look,
     NamedThread,
     NoAnatomy,
+    ProbeFailure,
     Question,
     StacksWritten,
     Status,
@@ -56,10 +56,10 @@ class Link:
         self.subgroups: tuple[GroupCount, ...] = ()
         self.threads: tuple[NamedThread, ...] = ()
         self.devices: tuple[DeviceSample, ...] = ()
-        self.ending: Ending | None = None
+        self.ending: EndNotice | None = None
         self.anatomy: Anatomy | None = None
         self.last_stack: tuple[Frame, ...] = ()
-        self.last_fault = ""
+        self.last_failure = ""
         self.asked_at = self.stack_seen_at = 0.0
         self.alive_at = time.monotonic()
         self.is_open = True  # the probe may still answer
@@ -143,12 +143,12 @@ class Link:
             answer = self._receive(deadline)
             return answer if isinstance(answer, kind) else None
 
-    def has_news(self) -> bool:
-        """Whether the probe has spoken, or hung up, without being asked."""
+    def has_unread_message(self) -> bool:
+        """Whether the probe has sent a message, or disconnected, without being asked."""
         return self.is_open and not self._unanswered and self._channel.poll(0)
 
-    def hear(self) -> None:
-        """Take in what the probe has sent since the last question."""
+    def read_messages(self) -> None:
+        """Read what the probe has sent since the last question."""
         with self._asking:
             self._receive(0)
 
@@ -161,7 +161,7 @@ class Link:
                 self.rank, self.world_size = status.rank, status.world_size
 
     def stack(self, patience: float = 1.0) -> tuple[Frame, ...]:
-        """Where it stands. A process that keeps the GIL for `patience` seconds is asked by a signal."""
+        """The job's stack. A process that keeps the GIL for `patience` seconds is asked by a signal."""
         return self.note_stack(patience) or self.stack_by_signal()
 
     def note_stack(self, patience: float = _QUICK_SECONDS) -> tuple[Frame, ...]:
@@ -180,9 +180,8 @@ class Link:
 
     def _dump_by_signal(self) -> bool:
         with contextlib.suppress(OSError):
-            if (
-                DUMP_SIGNAL and not self._last_counters and handles_signal(self.pid, DUMP_SIGNAL)
-            ):  # or it would die
+            # The signal would end a process that has no handler for it.
+            if DUMP_SIGNAL and not self._last_counters and handles_signal(self.pid, DUMP_SIGNAL):
                 start = size = os.fstat(self._dump_file).st_size
                 os.kill(self.pid, DUMP_SIGNAL)
                 for _ in range(100):
@@ -225,14 +224,14 @@ class Link:
         while self.is_open and self._channel.poll(deadline - time.monotonic() if self._unanswered else 0):
             try:
                 message: object = self._channel.receive(
-                    Ending, Fault, Status, StacksWritten, Cell, Look, Anatomy, NoAnatomy, Threads
+                    EndNotice, ProbeFailure, Status, StacksWritten, Cell, Look, Anatomy, NoAnatomy, Threads
                 )
             except EOFError:
                 self.is_open = False
                 if self._counters[slot.CUT_OFF]:
                     self._notes.add(_CUT_OFF)
                 break
-            if isinstance(message, Ending):
+            if isinstance(message, EndNotice):
                 _log.info("process %d ends: %s", self.pid, message.outcome)
                 self.ending, self.alive_at = message, time.monotonic()
                 continue
@@ -242,10 +241,10 @@ class Link:
                     self._notes.add(message.text)
                 continue
             answer, self._unanswered = message, False
-            if isinstance(message, Fault):
+            if isinstance(message, ProbeFailure):
                 _log.info("process %d: %s", self.pid, message.text)
-                self.last_fault = message.text
-                if not message.may_pass:
+                self.last_failure = message.text
+                if not message.is_temporary:
                     self._notes.add(message.text)
         return answer
 

@@ -19,8 +19,8 @@ class Notes:
             self.texts += (text,)
 
     @contextlib.contextmanager
-    def of_faults(self, task: str) -> Iterator[None]:
-        """labkit's own fault must cost neither the job nor the recording."""
+    def of_failures(self, task: str) -> Iterator[None]:
+        """Turn an error in labkit into a note, so that it ends neither the job nor the recording."""
         try:
             yield
         except Exception as error:

@@ -19,13 +19,13 @@ from labkit.recording.censuses import Censuses
 from labkit.recording.driver import DriverFigures
 from labkit.recording.endings import End, last_seen
 from labkit.recording.growth_lines import GrowthLines
-from labkit.recording.hangs import HangWatch, look_at
+from labkit.recording.hangs import HangWatch, describe_stuck
 from labkit.recording.job import Job
 from labkit.recording.links import Link
 from labkit.recording.notes import Notes
 from labkit.recording.sampler import Sampler
 from labkit.recording.settings import Settings
-from labkit.recording.standstill import Judge, StandstillWatch
+from labkit.recording.standstill import JudgeRanks, StandstillWatch
 from labkit.recording.timeline import Timeline
 from labkit.recording.waits import WaitWatch
 from labkit.system.limits import memory_limit
@@ -51,7 +51,12 @@ class Recorder:
     """Samples on one thread, and questions probes on another, since they may be slow to answer."""
 
     def __init__(
-        self, settings: Settings, job: Job, notes: Notes, judge: Judge, hang_to_stop: HangToStop | None = None
+        self,
+        settings: Settings,
+        job: Job,
+        notes: Notes,
+        judge: JudgeRanks,
+        hang_to_stop: HangToStop | None = None,
     ) -> None:
         self._settings, self._job, self._notes = settings, job, notes
         is_forced = bool(os.environ.get("LABKIT_FORCE_LOOKS"))  # for tests of harm
@@ -67,18 +72,18 @@ class Recorder:
             WaitWatch(settings.hang_after, settings.from_outside),
             hang_to_stop,
         )
-        self._looks_judged: Sequence[object] = ()
+        self._stacks_judged: Sequence[object] = ()
         self._has_root_ended = False  # what Python frees as it exits is no part of the run
         self._hang: Hang | None = None
         self._room: Room | None = None
         self._room_read_at = 0.0
-        self._breach: End | None = None  # the limit that was passed
+        self._exceeded_limit: End | None = None  # set once a limit is exceeded
         self._short_side: Side | None = None  # where the budget was exceeded
         self._orphans: tuple[StuckProcess, ...] = ()
         self._snapshot_level = 0  # the job's memory at the last snapshot
         self._sampler: Sampler | None = None
         self._sampling = threading.Lock()
-        self._is_over, self._has_news, self._has_last_look = (threading.Event() for _ in range(3))
+        self._is_over, self._has_work, self._has_last_look = (threading.Event() for _ in range(3))
         self._threads: list[threading.Thread] = []
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
 
@@ -92,27 +97,27 @@ class Recorder:
         self._sampler = Sampler(pid, self._notes, server, by_name=self._settings.from_outside)
         self._started_at = time.monotonic()
         self._sample()
-        self._has_news.set()
-        for work, wakes in ((self._sample_and_limit, self._is_over), (self._question, self._has_news)):
+        self._has_work.set()
+        for work, wakes in ((self._sample_and_limit, self._is_over), (self._question, self._has_work)):
             self._threads.append(threading.Thread(target=self._repeat, args=(work, wakes), daemon=True))
             self._threads[-1].start()
 
-    def attend(self) -> None:
+    def wake_if_needed(self) -> None:
         """A process that waits for a look should not wait for the next round of questions."""
-        if any(link.has_news() or link.wants_look for link in self._job.links.values()):
-            self._has_news.set()
+        if any(link.has_unread_message() or link.wants_look for link in self._job.links.values()):
+            self._has_work.set()
 
     def stop(self) -> None:
         self._is_over.set()
-        self._has_news.set()
+        self._has_work.set()
         for link in self._job.links.values():
             link.hang_up()
         for thread in self._threads:
             thread.join()
 
     def trace(self, end: End) -> Trace:
-        """What has been measured so far. A passed limit overrides the end that it led to."""
-        end = self._breach or end
+        """What has been measured so far. If a limit was exceeded, that is the outcome, not the kill."""
+        end = self._exceeded_limit or end
         standstill = None if end.outcome == "finished" else self._standstill_watch.standstill
         return Trace(
             label=self._settings.label,
@@ -145,7 +150,7 @@ class Recorder:
             if self._is_over.is_set():
                 return
             before = time.thread_time()
-            with self._notes.of_faults("record"), contextlib.suppress(EOFError):
+            with self._notes.of_failures("record"), contextlib.suppress(EOFError):
                 work()
             cost = time.thread_time() - before
             duty = max(self._duty, _EAGER_DUTY if time.thread_time() < _EAGER_SECONDS else 0)
@@ -158,7 +163,9 @@ class Recorder:
         with self._sampling:
             self._job.admit()
             measured = (
-                None if self._breach or self._has_root_ended else self._sampler.measure(self._job.links)
+                None
+                if self._exceeded_limit or self._has_root_ended
+                else self._sampler.measure(self._job.links)
             )
             if measured is None or self._is_over.is_set() or self._has_root_ended:  # also meanwhile
                 return None
@@ -178,13 +185,13 @@ class Recorder:
         sample = self._sample()
         if sample and (side := side_over_budget(sample, self._settings)):
             self._short_side = side
-            self._breach = End("over-budget")
-            self._has_news.set()
+            self._exceeded_limit = End("over-budget")
+            self._has_work.set()
             links = list(self._job.links.values())
             allow_last_look(self._has_last_look, sample, links, self._room)
-            self._orphans = tuple(look_at(link) for link in links if link.is_open and link.is_orphan)
+            self._orphans = tuple(describe_stuck(link) for link in links if link.is_open and link.is_orphan)
             self._end_job("over-budget")
-        elif not (self._breach or self._has_root_ended) and self._seconds() > (
+        elif not (self._exceeded_limit or self._has_root_ended) and self._seconds() > (
             self._settings.time_limit or float("inf")
         ):
             self._end_job("time-limit")
@@ -194,12 +201,12 @@ class Recorder:
         link = self._busiest()
         if link and time.monotonic() - link.stack_seen_at > _STACK_SECONDS / 10:
             link.stack_by_signal()
-        self._breach = self._where(outcome)
+        self._exceeded_limit = self._where(outcome)
         self._is_over.set()
         self._stop_job()
 
     def _busiest(self) -> Link | None:
-        """The trainer that has made most steps, failing that the largest. A launcher is neither."""
+        """The trainer that has made most steps, failing that the largest. So it is never a launcher."""
         sizes = {p.pid: p.memory.rss for sample in self._timeline.samples[-1:] for p in sample.processes}
         return max(
             self._job.trainers, key=lambda link: (sum(link.counts), sizes.get(link.pid, 0)), default=None
@@ -210,8 +217,8 @@ class Recorder:
         return End(outcome, place=last_seen(link), stack=link.last_stack) if link else End(outcome)
 
     def _question(self) -> None:
-        self._has_news.clear()
-        if self._breach:
+        self._has_work.clear()
+        if self._exceeded_limit:
             if not self._has_last_look.is_set():
                 self._take_last_looks([link for link in self._job.trainers if link.is_main], patience=0.2)
                 self._has_last_look.set()
@@ -220,18 +227,18 @@ class Recorder:
             self._follow(link)
         if not self._is_over.is_set():
             self._watch_for_hangs()
-        is_ending = self._breach or self._has_root_ended or self._is_over.is_set()
+        is_ending = self._exceeded_limit or self._has_root_ended or self._is_over.is_set()
         if self._timeline.samples and not (self._hang or is_ending):
             self._look_if_due(self._timeline.samples[-1])
 
     def _follow(self, link: Link) -> None:
-        link.hear()
+        link.read_messages()
         if self._has_root_ended and link.is_open:
             if link.ending:
                 link.hang_up()
             link.resume()
         elif link.is_open and link.ending and link.ending.awaits_last_look:
-            self._see_off(link)
+            self._take_last_look_and_release(link)
         elif not link.is_open:
             if has_ended(link.pid):
                 self._job.dismiss(link)
@@ -254,7 +261,7 @@ class Recorder:
             link.resume()
         self._watch_lines(link)
 
-    def _see_off(self, link: Link) -> None:
+    def _take_last_look_and_release(self, link: Link) -> None:
         """Take a last look at a process that stands still at its end, and let it go."""
         is_root = link.pid == self._pid
         link.update_status()
@@ -279,7 +286,7 @@ class Recorder:
         everyone = self._job.links
         links = {} if self._has_root_ended else {pid: link for pid, link in everyone.items() if link.is_open}
         hang = self._hang_watch.check(links)
-        if self._breach:
+        if self._exceeded_limit:
             return
         self._standstill_watch.check(links)
         self._hang, pids = hang, functools.partial(self._sampler.pids, everyone)
@@ -289,11 +296,11 @@ class Recorder:
             self._stop_if_hung(self._hang_to_stop)
 
     def _stop_if_hung(self, hang_to_stop: HangToStop) -> None:
-        """Only a new look can change the answer."""
+        """Diagnose again only if there are new stacks, since nothing else can change the answer."""
         seen = self._hang, self._standstill_watch.standstill, self._wait_watch.waits
-        looks = [seen[0] and seen[0].stuck, seen[1] and seen[1].stuck, seen[2] and seen[2].processes]
-        if looks != self._looks_judged:
-            self._looks_judged = looks
+        stacks = [seen[0] and seen[0].stuck, seen[1] and seen[1].stuck, seen[2] and seen[2].processes]
+        if stacks != self._stacks_judged:
+            self._stacks_judged = stacks
             if hang := hang_to_stop(self.trace(End("running"))):
                 self._hang = self._hang or (None if seen[1] else hang)
                 self._end_job("hung")
@@ -307,10 +314,10 @@ class Recorder:
     def _look(self, link: Link, counts: tuple[int, ...]) -> None:
         if self._has_room_for_a_copy():
             self._censuses.take_scheduled(link, self._seconds, counts, self._side_near_limit(link))
-            self._hang_watch.overlook_pause()
+            self._hang_watch.ignore_pause()
 
     def _side_near_limit(self, link: Link) -> Side | None:
-        """A job that the system kills gets no last look, so the looks on its way there take snapshots."""
+        """A job that the system kills gets no last look, so looks near the limit take snapshots."""
         used = self._timeline.samples[-1].memory if self._timeline.samples else 0
         limit = min(self._settings.max_memory or math.inf, self._room.reachable if self._room else math.inf)
         if not link.is_main or used < max(limit / 2, self._snapshot_level + _SNAPSHOT_SPACING * limit):
@@ -321,7 +328,7 @@ class Recorder:
     def _watch_lines(self, link: Link) -> None:
         latest = self._censuses.taken[-1:]
         if latest and latest[0].pid == link.pid and link.is_main and not self._is_over.is_set():
-            self._growth_lines.watch_if_due(link, latest[0], until=lambda: self._breach is not None)
+            self._growth_lines.watch_if_due(link, latest[0], until=lambda: self._exceeded_limit is not None)
 
     def _has_room_for_a_copy(self) -> bool:
         used = self._timeline.samples[-1].memory if self._timeline.samples else 0

@@ -1,4 +1,4 @@
-"""One look at a process tree, from outside."""
+"""Take one sample of a process tree, from outside."""
 
 import collections
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from labkit.model.trace import ProcessSample, Sample, ThreadSample
 from labkit.recording.links import Link
 from labkit.recording.notes import Notes
 from labkit.system.activity import activity_of
-from labkit.system.memory import Reading, read_memory
+from labkit.system.memory import MemoryReading, read_memory
 from labkit.system.processes import Descendants, is_loader_worker, is_python_program
 from labkit.system.shared_memory import queued_bytes
 
@@ -32,7 +32,7 @@ class Sampler:
         self.unprobed: set[int] = set()  # Python programs that ran without a probe
 
     def measure(self, links: Mapping[int, Link]) -> Sample | None:
-        """Without its time, steps and devices. None if the main process has ended or is being copied."""
+        """A sample with no time, steps or devices. None if the main process has ended or is being copied."""
         copies = _copies(links)
         if any(count % 2 for count in copies):
             return None  # a throwaway copy shares every page, and its process stands still
@@ -43,7 +43,7 @@ class Sampler:
                 pid: read_memory(pid, shares_pages=bool(others) or self._by_name)
                 for pid in (self._pid, *others)
             }
-            lent = self._lent_by_server() if others else 0
+            server_share = self._server_share() if others else 0
             if self._others(links) == others:
                 break
         if (root := readings[self._pid]) is None or _copies(links) != copies:
@@ -63,7 +63,7 @@ class Sampler:
         )
         mapped = sum(reading.shared for reading in found.values())
         queued = queued_bytes(found, mapped) if others else 0
-        memory = lent + queued + sum(reading.share for reading in found.values())
+        memory = server_share + queued + sum(reading.share for reading in found.values())
         named = links[self._pid].threads if self._pid in links else ()
         threads = tuple(ThreadSample(thread.name, activity_of(thread.id)) for thread in named if thread.id)
         return Sample(0, (), memory, processes, shared=mapped + queued, threads=threads)
@@ -71,7 +71,7 @@ class Sampler:
     def pids(self, links: Mapping[int, Link]) -> list[int]:
         return [self._pid, *self._others(links)]
 
-    def _note_unprobed(self, readings: Mapping[int, Reading], links: Mapping[int, Link]) -> None:
+    def _note_unprobed(self, readings: Mapping[int, MemoryReading], links: Mapping[int, Link]) -> None:
         """Only the largest process counts: libraries start small Pythons of their own."""
         largest = max(readings, key=lambda pid: readings[pid].memory.rss)
         self.unprobed -= set(links)  # it was only slow to start
@@ -84,8 +84,8 @@ class Sampler:
         pids = sorted({*self._descendants.pids(), *links} - {self._pid})  # a daemon has left the tree
         return [pid for pid in pids if read_memory(pid, shares_pages=False)]
 
-    def _lent_by_server(self) -> int:
-        """The server's share of the pages that the tree uses, so that it weighs what a fresh one would."""
+    def _server_share(self) -> int:
+        """The fork server's share of the tree's pages. With it, the tree is as large as without a server."""
         reading = read_memory(self._server) if self._server else None
         if reading is None or reading.memory.pss is None:
             return 0

@@ -11,7 +11,7 @@ from labkit.recording.job import Job
 from labkit.recording.notes import Notes
 from labkit.recording.recorder import HangToStop, Recorder
 from labkit.recording.settings import Settings
-from labkit.recording.standstill import Judge
+from labkit.recording.standstill import JudgeRanks
 
 _TICK_SECONDS, _FIRST_TICK_SECONDS = 0.02, 0.004
 _log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Target:
         """Start it, with probes that connect to `address`."""
 
     def wait(self, seconds: float) -> bool:
-        """Attend to it for up to `seconds`. Returns whether there is more to record."""
+        """Wait for it for up to `seconds`. Returns whether there is more to record."""
         raise NotImplementedError
 
     def stop(self) -> None:
@@ -43,7 +43,9 @@ class Target:
 
 
 class Session:
-    def __init__(self, target: Target, settings: Settings, judge: Judge, hang_to_stop: HangToStop) -> None:
+    def __init__(
+        self, target: Target, settings: Settings, judge: JudgeRanks, hang_to_stop: HangToStop
+    ) -> None:
         """`judge` says whether ranks that stand still are a hang."""
         self.notes = Notes()
         self._target = target
@@ -67,21 +69,21 @@ class Session:
     def follow(self, show: Callable[[], None], until: Callable[[], bool] = lambda: False) -> None:
         """Record until the target ends or `until()`. `show` is called often, and may draw or save."""
         while not until():
-            with self.notes.of_faults("record"):
-                self._attend()
+            with self.notes.of_failures("record"):
+                self._start_or_wake_recorder()
             if not self._target.wait(_TICK_SECONDS if self._recorder.has_started else _FIRST_TICK_SECONDS):
                 return
-            with self.notes.of_faults("report"), contextlib.suppress(EOFError):
+            with self.notes.of_failures("report"), contextlib.suppress(EOFError):
                 show()
 
     def trace(self) -> Trace:
         """What has been measured so far. It is complete once the session has been left."""
         return self._recorder.trace(self._end)
 
-    def _attend(self) -> None:
+    def _start_or_wake_recorder(self) -> None:
         target = self._target
         if self._recorder.has_started:
-            self._recorder.attend()
+            self._recorder.wake_if_needed()
         elif target.pid is not None:
             self._job.admit()
             if target.pid in self._job.links or not target.has_baseline:

@@ -4,7 +4,7 @@ import linecache
 import re
 from collections.abc import Callable
 
-from labkit.model.frame import Frame
+from labkit.model.frame import Frame, starts_child_process
 from labkit.probe.messages import Cell
 from labkit.probe.source import Folders
 
@@ -47,10 +47,9 @@ class StackReader:
             if not (match := _FRAME.match(row)):
                 continue
             file, line, function = _unescape(match[1]), int(match[2]), _unescape(match[3])
-            # A forked child's stack goes on into its parent's, which is not where the child is.
-            if function == "_bootstrap" and "multiprocess" in file:
+            if starts_child_process(file, function):
                 break
-            if not self._folders.is_plumbing(file):
+            if not self._folders.is_hidden_in_stacks(file):
                 frames.append(self._describe(file, line, function))
         return tuple(reversed(frames))
 

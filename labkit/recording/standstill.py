@@ -4,18 +4,19 @@ import dataclasses
 import time
 from collections.abc import Callable, Mapping
 
+from labkit.model.frame import is_at_breakpoint
 from labkit.model.trace import Hang, StuckProcess
 from labkit.probe.counters import BATCHES
-from labkit.recording.hangs import is_at_breakpoint, look_at
+from labkit.recording.hangs import describe_stuck
 from labkit.recording.links import Link
 
 # Gives the job's hang. It takes the ranks that stand still, any hang of their children, and whether
 # all of the job's ranks are here.
-Judge = Callable[[Hang | None, Hang | None, bool], Hang | None]
+JudgeRanks = Callable[[Hang | None, Hang | None, bool], Hang | None]
 
 
 class StandstillWatch:
-    def __init__(self, hang_after: float, judge: Judge) -> None:
+    def __init__(self, hang_after: float, judge: JudgeRanks) -> None:
         self._judge = judge
         self.standstill: Hang | None = None
         self.world_size: int | None = None
@@ -23,7 +24,7 @@ class StandstillWatch:
         self._hang_after = hang_after
         self._progress: dict[int, object] = {}
         self._waited = 0.0
-        self._look_at = hang_after
+        self._describe_at = hang_after
         self._checked_at = time.monotonic()
 
     def explain(self, of_children: Hang | None) -> Hang | None:
@@ -42,23 +43,23 @@ class StandstillWatch:
         }
         # Ranks that only leave, as after a collective's timeout, do not end a standstill.
         if not progress.items() <= self._progress.items():
-            self.standstill, self._waited, self._look_at = None, 0.0, self._hang_after
+            self.standstill, self._waited, self._describe_at = None, 0.0, self._hang_after
             self._progress = progress
         elif ranks and (len(progress) == len(self._progress) or not self.standstill):
             self._waited += elapsed
-            # Once it is explained, a later look could only catch the ranks as they are being ended.
-            if self._waited >= self._look_at and not self._judge(self.standstill, None, True):
-                self._look_at = self._waited + self._hang_after
-                seen = tuple(sorted(map(self._look_at_rank, ranks), key=lambda process: process.rank or 0))
+            # Once it is explained, keep those stacks. Later ones could show the ranks being ended.
+            if self._waited >= self._describe_at and not self._judge(self.standstill, None, True):
+                self._describe_at = self._waited + self._hang_after
+                seen = tuple(sorted(map(self._describe_rank, ranks), key=lambda process: process.rank or 0))
                 is_debugged = any(is_at_breakpoint(process.stack) for process in seen)
                 self.standstill = None if is_debugged else Hang(self._waited, seen)
             elif self.standstill:
                 self.standstill = dataclasses.replace(self.standstill, waited=self._waited)
 
-    def _look_at_rank(self, link: Link) -> StuckProcess:
-        """A rank that is being ended gives no stack. The earlier look at it then stands."""
+    def _describe_rank(self, link: Link) -> StuckProcess:
+        """A rank that is being ended gives no stack. Its earlier stack is then kept."""
         seen = dataclasses.replace(
-            look_at(link),
+            describe_stuck(link),
             collectives=link.collectives,
             subgroups=link.subgroups,
             batches=link.counts[BATCHES],

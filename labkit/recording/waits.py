@@ -4,8 +4,6 @@ import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-import psutil
-
 from labkit.model.frame import Frame
 from labkit.model.waits import KernelWait, Loss, ProcessWaits, PythonWait, ThreadWait, Waits
 from labkit.probe.messages import AskWaits, Threads
@@ -13,8 +11,14 @@ from labkit.recording.endings import Departure
 from labkit.recording.hangs import stack_down_to_its_loop
 from labkit.recording.links import Link
 from labkit.system.blocking import OpenFiles, Task, tasks_of, wakeups_of
-from labkit.system.native import Spied, python_threads
-from labkit.system.processes import command_line, is_loader_worker, parent_of, rank_in_environment
+from labkit.system.native import SpiedThread, python_threads
+from labkit.system.processes import (
+    command_line,
+    is_loader_worker,
+    parent_of,
+    program_name,
+    rank_in_environment,
+)
 
 _MOST_DUMPED_THREADS = 100  # faulthandler leaves the rest out
 _MOST_PROCESSES = 64
@@ -43,13 +47,13 @@ class WaitWatch:
         # Time during which the recorder too stood still, as under Ctrl-Z, is not waiting.
         self._waited, self._checked_at = self._waited + min(now - self._checked_at, 1.0), now
         progress = {link.pid: done for link in links.values() if any(done := _progress(link))}
-        if not progress.items() <= self._progress.items():  # processes that only leave are no progress
+        if not progress.items() <= self._progress.items():  # a process that ends is not progress
             self._start_again(progress)
         elif self._wakeups is None and self._waited >= self._due_at - self._hang_after / 2:
             self._wakeups = {pid: wakeups_of(pid) for pid in list_pids()}
         elif self._wakeups is not None and self._waited >= self._due_at:
             before = time.monotonic()
-            processes = self._look(list_pids(), links, may_copy())
+            processes = self._read_waits(list_pids(), links, may_copy())
             self.waits = Waits(self._waited, processes, tuple(map(_loss, filter(_was_lost, departures)))[-4:])
             self._checked_at, self._wakeups = time.monotonic(), None
             self._due_at = self._waited + max(self._hang_after, 20 * (self._checked_at - before))
@@ -60,17 +64,17 @@ class WaitWatch:
         self.waits, self._progress, self._waited, self._due_at = None, progress, 0.0, self._hang_after
         self._wakeups = None
 
-    def _look(
+    def _read_waits(
         self, pids: Sequence[int], links: Mapping[int, Link], may_copy: bool
     ) -> tuple[ProcessWaits, ...]:
-        """The kernel's view comes first, since a look inside wakes threads."""
+        """The kernel's view comes first, since asking the probe wakes threads."""
         files, wakeups = OpenFiles(), self._wakeups or {}
         tasks = {pid: tasks_of(pid, files) for pid in pids}
         still = {pid: _still_threads(pid, wakeups) for pid in pids}
         found = []
         for number, pid in enumerate(pids):
             process = ProcessWaits(
-                pid, parent_of(pid) or 0, _without_stacks(tasks[pid], pid), program=_program(pid)
+                pid, parent_of(pid) or 0, _without_stacks(tasks[pid], pid), program=program_name(pid)
             )
             if number < _MOST_PROCESSES and pid in links:
                 process = _with_probe(process, tasks[pid], links[pid], files, may_copy)
@@ -143,7 +147,7 @@ def _with_probe(
 
 
 def _with_py_spy(
-    process: ProcessWaits, tasks: list[Task], spied: list[Spied], pids: Sequence[int]
+    process: ProcessWaits, tasks: list[Task], spied: list[SpiedThread], pids: Sequence[int]
 ) -> ProcessWaits:
     seen: dict[int, tuple[str, tuple[Frame, ...]]] = {one.id: (one.name, one.stack) for one in spied}
     workers = list(filter(is_loader_worker, pids))
@@ -168,7 +172,7 @@ def _without_stacks(tasks: list[Task], pid: int) -> tuple[ThreadWait, ...]:
 
 
 def _task_with_stack_at(ident: int, tasks: list[Task]) -> int:
-    """Python's id of a thread is the address of a record that glibc puts just above that thread's stack."""
+    """Python's id of a thread is the address of a struct that glibc puts just above that thread's stack."""
     below = [task for task in tasks if 0 < ident - task.stack_pointer < _LARGEST_STACK]
     return max(below, key=lambda task: task.stack_pointer).id if below else -ident
 
@@ -177,13 +181,6 @@ def _with_lock_holders(wait: PythonWait, files: OpenFiles) -> PythonWait:
     return (
         dataclasses.replace(wait, lock_holders=files.holders_of(wait.lock_file)) if wait.lock_file else wait
     )
-
-
-def _program(pid: int) -> str:
-    try:
-        return psutil.Process(pid).name()
-    except psutil.Error:
-        return ""
 
 
 def _was_lost(departure: Departure) -> bool:

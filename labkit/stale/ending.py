@@ -1,4 +1,4 @@
-"""End leftovers, and measure what comes back."""
+"""End leftovers, and measure how much memory that frees."""
 
 import contextlib
 import signal

@@ -60,16 +60,16 @@ def list_processes(pids: Collection[int] | None = None) -> tuple[list[ListedProc
     ), notes
 
 
-Uses = list[tuple[int, GpuUse]]
+GpuUses = list[tuple[int, GpuUse]]
 
 
-def _match(gpus: list[Gpu], processes: dict[int, Facts]) -> tuple[dict[int, Uses], list[ListedProcess]]:
+def _match(gpus: list[Gpu], processes: dict[int, Facts]) -> tuple[dict[int, GpuUses], list[ListedProcess]]:
     """The driver's entries for each local process, and a row for each that is not certainly one."""
-    by_pid: dict[int, Uses] = collections.defaultdict(list)
+    by_pid: dict[int, GpuUses] = collections.defaultdict(list)
     for gpu in gpus:
         for use in gpu.uses:
             by_pid[use.pid].append((gpu.index, use))
-    matched, strangers = {}, []
+    matched, unmatched = {}, []
     for pid, uses in by_pid.items():
         facts = processes.get(pid)
         if pids_are_the_hosts() and facts and (facts.holds_device or facts.pipes is None):
@@ -82,16 +82,16 @@ def _match(gpus: list[Gpu], processes: dict[int, Facts]) -> tuple[dict[int, Uses
             else "This is a container, and the driver may give the host's process ids. Do not send a signal "
             "to this id here. Run `labkit leftovers` on the host."
         )
-        strangers.append(ListedProcess(pid, "unknown", reason, None, *_gpu_figures(uses)))
-    return matched, strangers
+        unmatched.append(ListedProcess(pid, "unknown", reason, None, *_gpu_figures(uses)))
+    return matched, unmatched
 
 
-def _gpu_figures(uses: Uses) -> tuple[int | None, tuple[int, ...]]:
+def _gpu_figures(uses: GpuUses) -> tuple[int | None, tuple[int, ...]]:
     sizes = [use.bytes for _, use in uses if use.bytes is not None]
     return (sum(sizes) if sizes else None), tuple(dict.fromkeys(index for index, _ in uses))
 
 
-def _row(facts: Facts, ruling: Ruling, uses: Uses) -> ListedProcess:
+def _row(facts: Facts, ruling: Ruling, uses: GpuUses) -> ListedProcess:
     reading = read_memory(facts.pid)
     try:
         owner = pwd.getpwuid(facts.uid).pw_name

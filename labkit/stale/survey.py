@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from labkit.system.processes import WORKER_NAME
+
 _DEVICE_FILE = re.compile(r"/dev/(nvidia|dxg)")  # dxg is WSL 2's
 
 
@@ -28,7 +30,7 @@ class Facts:
 
     @property
     def is_loader_worker(self) -> bool:
-        return self.name == "pt_data_worker"
+        return self.name == WORKER_NAME
 
     def runs(self, text: str) -> bool:
         return any(text in argument for argument in self.command)

@@ -1,4 +1,4 @@
-"""Decide whether a process is still of use. In doubt, it is not a leftover."""
+"""Decide whether a process is still needed. If that is not certain, it is not called a leftover."""
 
 import collections
 from collections.abc import Callable, Mapping
@@ -111,7 +111,7 @@ class Judge:
 
 
 def _feeds(trainer: Facts, worker: Facts) -> bool:
-    """A parent may only have adopted the worker. Its trainer also holds its two queues, in and out."""
+    """The parent may only have adopted the worker. The real trainer also holds the worker's two queues."""
     shared = _shared_queues(worker, trainer)
     return len(shared) >= 2 or (bool(shared) and len(_queues(worker) - shared) < 2)
 

@@ -1,4 +1,4 @@
-"""Find out whether PyTorch can really compute on a device. A child tries, so this process stays clean."""
+"""Test whether PyTorch can compute on a device. A child does it, so this process initialises nothing."""
 
 import functools
 import json

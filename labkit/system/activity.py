@@ -1,6 +1,5 @@
 """What a process's main thread is doing, as the kernel sees it."""
 
-import os
 import platform
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from labkit.model.trace import Activity
+from labkit.system.proc_files import names_in
 
 _FUTEX_SYSCALL = {"x86_64": "202", "aarch64": "98", "ppc64le": "221"}.get(platform.machine())
 _BY_STATUS: dict[str, Activity] = {
@@ -49,10 +49,7 @@ def activity_of(pid: int) -> Activity:
 
 
 def thread_activities(pid: int) -> list[Activity]:
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return []
+    threads = names_in(f"/proc/{pid}/task")
     return [activity_of(int(thread)) for thread in threads]  # /proc knows a thread by its id too
 
 

@@ -8,13 +8,13 @@ import platform
 import select
 import struct
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import psutil
 
-from labkit.model.waits import Block, KernelWait
+from labkit.model.waits import BlockingCall, KernelWait
 from labkit.system.activity import activity_of
+from labkit.system.proc_files import link_target, names_in, text_of
 
 Stream = Literal["", "pipe", "socket", "input", "other"]
 
@@ -35,7 +35,7 @@ _NUMBERS = {
     for call, (intel, arm) in _NUMBERS_BY_CALL.items()
     for number in {"x86_64": intel, "aarch64": arm}.get(platform.machine(), ())
 }
-_CALLS: dict[str, Block] = {
+_CALLS: dict[str, BlockingCall] = {
     "read": "read",
     "write": "write",
     "futex": "futex",
@@ -45,7 +45,7 @@ _CALLS: dict[str, Block] = {
 }
 _POLL_ENTRY = struct.Struct("ihh")
 _TIMEOUT_ARGUMENT = {"futex": 3, "ppoll": 2, "select": 4}
-_BY_ACTIVITY: dict[str, Block] = {
+_BY_ACTIVITY: dict[str, BlockingCall] = {
     "running": "running",
     "lock": "futex",
     "idle": "poll",
@@ -67,8 +67,8 @@ class Task:
 def wakeups_of(pid: int) -> dict[int, int]:
     """For each thread, a count that rises whenever it has run."""
     counts = {}
-    for thread in _names_in(f"/proc/{pid}/task"):
-        lines = _text(f"/proc/{pid}/task/{thread}/status").splitlines()
+    for thread in names_in(f"/proc/{pid}/task"):
+        lines = text_of(f"/proc/{pid}/task/{thread}/status").splitlines()
         counts[int(thread)] = sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
     return counts
 
@@ -80,15 +80,15 @@ class OpenFiles:
     def _holders(self) -> dict[str, list[tuple[int, str]]]:
         holders = collections.defaultdict(list)
         for pid in psutil.pids():
-            for number in _names_in(f"/proc/{pid}/fd"):
-                holders[_link(f"/proc/{pid}/fd/{number}")].append((pid, number))
+            for number in names_in(f"/proc/{pid}/fd"):
+                holders[link_target(f"/proc/{pid}/fd/{number}")].append((pid, number))
         return holders
 
     def holders_of(self, path: str) -> tuple[int, ...]:
         return tuple(sorted({pid for pid, _ in self._holders.get(os.path.realpath(path), ())}))
 
-    def other_end(self, pid: int, descriptor: int, block: Block) -> tuple[Stream, tuple[int, ...]]:
-        target = _link(f"/proc/{pid}/fd/{descriptor}")
+    def other_end(self, pid: int, descriptor: int, block: BlockingCall) -> tuple[Stream, tuple[int, ...]]:
+        target = link_target(f"/proc/{pid}/fd/{descriptor}")
         if target.startswith("pipe:"):
             mode = os.O_WRONLY if block == "read" else os.O_RDONLY
             ends = self._holders.get(target, ())
@@ -99,20 +99,20 @@ class OpenFiles:
             ends = [
                 end for near in (inode - 1, inode + 1) for end in self._holders.get(f"socket:[{near}]", ())
             ]
-            is_local = f" {inode}\n" in _text(f"/proc/{pid}/net/unix")
+            is_local = f" {inode}\n" in text_of(f"/proc/{pid}/net/unix")
             return "socket", tuple(sorted({other for other, _ in ends if is_local}))
         return "input" if descriptor == 0 or target.startswith(("/dev/pts", "/dev/tty")) else "other", ()
 
 
 def tasks_of(pid: int, files: OpenFiles) -> list[Task]:
-    tasks = [_task(pid, int(thread), files) for thread in _names_in(f"/proc/{pid}/task")]
+    tasks = [_task(pid, int(thread), files) for thread in names_in(f"/proc/{pid}/task")]
     return tasks or [Task(pid, KernelWait(_BY_ACTIVITY.get(activity_of(pid), "unknown")))]
 
 
 def _task(pid: int, thread: int, files: OpenFiles) -> Task:
     folder = f"/proc/{pid}/task/{thread}"
-    block, name = _BY_ACTIVITY.get(activity_of(thread), "unknown"), _text(f"{folder}/comm").strip()
-    words = _text(f"{folder}/syscall").split()  # reading it takes the right to ptrace
+    block, name = _BY_ACTIVITY.get(activity_of(thread), "unknown"), text_of(f"{folder}/comm").strip()
+    words = text_of(f"{folder}/syscall").split()  # reading it takes the right to ptrace
     call = _NUMBERS.get(int(words[0]), "") if len(words) > 8 else ""
     pointer = int(words[7], 16) if len(words) > 8 else 0
     if not call or block in ("running", "disk", "stopped"):
@@ -133,11 +133,11 @@ def _task(pid: int, thread: int, files: OpenFiles) -> Task:
         children, wanted = _children(pid), arguments[call == "waitid"]
         peers = (wanted,) if wanted in children else children
     elif block == "file-lock":
-        peers = files.holders_of(_link(f"/proc/{pid}/fd/{arguments[0]}"))
+        peers = files.holders_of(link_target(f"/proc/{pid}/fd/{arguments[0]}"))
     return Task(thread, KernelWait(block, has_timeout, stream=stream, peers=peers, system_name=name), pointer)
 
 
-def _polled(pid: int, address: int, count: int) -> list[tuple[int, Block]]:
+def _polled(pid: int, address: int, count: int) -> list[tuple[int, BlockingCall]]:
     """The descriptors in the array that was given to `poll`, and what is to be done with each."""
     with contextlib.suppress(OSError, struct.error), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         entries = _POLL_ENTRY.iter_unpack(os.pread(memory.fileno(), count * _POLL_ENTRY.size, address))
@@ -153,24 +153,6 @@ def _children(pid: int) -> tuple[int, ...]:
 
 def _mode(pid: int, number: str) -> int | None:
     flags = [
-        line.split()[1] for line in _text(f"/proc/{pid}/fdinfo/{number}").splitlines() if "flags" in line
+        line.split()[1] for line in text_of(f"/proc/{pid}/fdinfo/{number}").splitlines() if "flags" in line
     ]
     return int(flags[0], 8) & os.O_ACCMODE if flags else None
-
-
-def _text(path: str) -> str:
-    with contextlib.suppress(OSError):
-        return Path(path).read_text(errors="replace")
-    return ""
-
-
-def _link(path: str) -> str:
-    with contextlib.suppress(OSError):
-        return os.readlink(path)
-    return ""
-
-
-def _names_in(folder: str) -> list[str]:
-    with contextlib.suppress(OSError):
-        return os.listdir(folder)
-    return []

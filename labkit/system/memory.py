@@ -11,17 +11,17 @@ from labkit.model.trace import Memory
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class MemoryReading:
     memory: Memory
     share: int  # what it adds to a sum over processes: its part of the pages that no file backs
     shared: int = 0  # the part of `share` that is shared memory
 
 
-def read_memory(pid: int, shares_pages: bool = True, proc: str = "/proc") -> Reading | None:
+def read_memory(pid: int, shares_pages: bool = True, proc: str = "/proc") -> MemoryReading | None:
     """Measure a process, or return None if it has ended.
 
-    Telling private from shared pages walks the page tables, at about 10 ms a gigabyte, so a process
-    that has nobody to share with is spared that.
+    Telling private from shared pages walks the page tables, at about 10 ms per gigabyte. That is
+    skipped unless `shares_pages` is set.
     """
     try:
         return _read_proc(f"{proc}/{pid}", shares_pages) if sys.platform == "linux" else _read_portably(pid)
@@ -29,19 +29,19 @@ def read_memory(pid: int, shares_pages: bool = True, proc: str = "/proc") -> Rea
         return None
 
 
-def _read_proc(folder: str, shares_pages: bool) -> Reading:
+def _read_proc(folder: str, shares_pages: bool) -> MemoryReading:
     status = _kilobyte_fields(f"{folder}/status")
     rss, anonymous, shmem = status["VmRSS"], status.get("RssAnon"), status.get("RssShmem")
     pages = _page_sums(folder) if shares_pages else {}
     if not pages.get("Pss"):
-        return Reading(Memory(rss, anonymous, shmem), (anonymous or rss) + (shmem or 0), shmem or 0)
+        return MemoryReading(Memory(rss, anonymous, shmem), (anonymous or rss) + (shmem or 0), shmem or 0)
     pss, private = pages["Pss"], pages["Private_Dirty"]
     # File-backed pages move with unrelated processes and can be dropped at any time.
     share = pss - pages.get("Pss_File", 0)
     memory = Memory(
         rss, anonymous or pages.get("Anonymous"), shmem, pss, private + pages["Private_Clean"], private
     )
-    return Reading(memory, share, pages.get("Pss_Shmem", shmem or 0))
+    return MemoryReading(memory, share, pages.get("Pss_Shmem", shmem or 0))
 
 
 def _page_sums(folder: str) -> dict[str, int]:
@@ -51,14 +51,14 @@ def _page_sums(folder: str) -> dict[str, int]:
     return {}
 
 
-def _read_portably(pid: int) -> Reading:
+def _read_portably(pid: int) -> MemoryReading:
     process = psutil.Process(pid)
     rss = process.memory_info().rss
     try:
         uss = (getattr(process, "memory_footprint", None) or process.memory_full_info)().uss
     except psutil.AccessDenied:
-        return Reading(Memory(rss), rss)
-    return Reading(Memory(rss, uss=uss, private=uss), uss)
+        return MemoryReading(Memory(rss), rss)
+    return MemoryReading(Memory(rss, uss=uss, private=uss), uss)
 
 
 def _kilobyte_fields(path: str) -> dict[str, int]:

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from labkit.model.frame import Frame
+from labkit.model.frame import Frame, starts_child_process
 
 _PATIENCE_SECONDS = 15
 _MOST_FRAMES = 8
@@ -18,7 +18,7 @@ _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python3[.
 
 
 @dataclass(frozen=True)
-class Spied:
+class SpiedThread:
     id: int
     name: str
     stack: tuple[Frame, ...]  # outermost first
@@ -30,16 +30,16 @@ def find_py_spy() -> str | None:
     )
 
 
-def python_threads(pid: int) -> list[Spied]:
-    """Empty if they cannot be had. The process is not paused."""
+def python_threads(pid: int) -> list[SpiedThread]:
+    """The Python threads, or none if py-spy fails. The process is not paused."""
     return [
-        Spied(thread["os_thread_id"], thread["thread_name"] or "", _stack(thread["frames"]))
+        SpiedThread(thread["os_thread_id"], thread["thread_name"] or "", _stack(thread["frames"]))
         for thread in _dump(pid, "--nonblocking")
     ]
 
 
 def native_stack(pid: int) -> tuple[str, ...]:
-    """The main thread's frames below its last Python one, innermost first; empty if they cannot be had."""
+    """The main thread's frames below its last Python one, innermost first; empty if py-spy fails."""
     threads = [one for one in _dump(pid, "--native") if one["os_thread_id"] == pid]
     native = []
     for frame in threads[0]["frames"] if threads else ():
@@ -63,11 +63,10 @@ def _dump(pid: int, option: str) -> list[dict[str, Any]]:
 
 
 def _stack(frames: list[dict[str, Any]]) -> tuple[Frame, ...]:
-    """A forked child's stack goes on into its parent's, which is not where the child is."""
     stack = []
     for frame in frames:
         file, function = frame["filename"], frame["name"].rpartition(".")[2]  # `Queue.get` is `get`
-        if function == "_bootstrap" and "multiprocess" in file:
+        if starts_child_process(file, function):
             break
         installed = _INSTALLED.match(file)
         source = linecache.getline(file, frame["line"]).strip()

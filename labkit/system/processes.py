@@ -14,6 +14,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 # An interpreter option on labkit's own helper processes, which keeps them out of measurements.
 HELPER_MARK = "-Xlabkit-helper"
+WORKER_NAME = "pt_data_worker"  # the process name that PyTorch gives to a DataLoader's workers
 
 
 class Descendants:
@@ -73,11 +74,15 @@ def rank_in_environment(pid: int) -> int | None:
     return int(rank) if rank.isdecimal() else None
 
 
-def is_loader_worker(pid: int) -> bool:
+def program_name(pid: int) -> str:
     try:
-        return psutil.Process(pid).name() == "pt_data_worker"
+        return psutil.Process(pid).name()
     except psutil.Error:
-        return False
+        return ""
+
+
+def is_loader_worker(pid: int) -> bool:
+    return program_name(pid) == WORKER_NAME
 
 
 def is_python_program(pid: int) -> bool:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from labkit.system.proc_files import names_in
+
 _FOLDER = "/dev/shm"
 _BLOCK = 512
 
@@ -23,9 +25,9 @@ def queued_bytes(pids: Collection[int], in_pss: int) -> int:
 
 def _segments(pids: Collection[int]) -> Iterator[os.stat_result]:
     """PyTorch keeps a batch as an open file without a name, or as a file named after its process."""
-    paths = [f"{_FOLDER}/{name}" for name in _list(_FOLDER) if _maker_of(name) in pids]
+    paths = [f"{_FOLDER}/{name}" for name in names_in(_FOLDER) if _maker_of(name) in pids]
     for pid in pids:
-        for number in _list(f"/proc/{pid}/fd"):
+        for number in names_in(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError):  # closed meanwhile
                 target = os.readlink(path := f"/proc/{pid}/fd/{number}")
                 if target.startswith(_FOLDER) and target.endswith(" (deleted)"):
@@ -45,12 +47,5 @@ def _mapped_inodes(pid: int) -> list[int]:
         return [
             int(inode) for inode in re.findall(rb" (\d+) +/dev/shm/", Path(f"/proc/{pid}/maps").read_bytes())
         ]
-    except OSError:
-        return []
-
-
-def _list(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
     except OSError:
         return []

@@ -61,7 +61,7 @@ def test_deadlock_of_a_ranks_plain_child_is_named_while_other_ranks_wait():
 
 def test_rank_that_leaves_early_does_not_hide_the_wait(monkeypatch):
     monkeypatch.setattr(standstill, "time", SimpleNamespace(monotonic=iter(range(100)).__next__))
-    monkeypatch.setattr(standstill, "look_at", lambda link: rank(link.rank))
+    monkeypatch.setattr(standstill, "describe_stuck", lambda link: rank(link.rank))
     links = {
         n: SimpleNamespace(
             pid=n, rank=n, is_rank=True, world_size=2, counts=(0,) * 4, collectives=5, subgroups=()

@@ -18,7 +18,8 @@ EXPRESSIONS = (
 def shapes_made_by(source):
     operands = tuple(Value(name, 0, tuple(tensor.shape), "float32") for name, tensor in TENSORS.items())
     return [
-        meeting.shape for meeting in Shapes(Computation(Frame("", 1, "", source), "", operands)).meetings()
+        expansion.shape
+        for expansion in Shapes(Computation(Frame("", 1, "", source), "", operands)).expansions()
     ]
 
 

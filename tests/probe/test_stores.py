@@ -91,7 +91,7 @@ def test_storing_line_is_found(tmp_path, wanted, source):
         (str(file), number) for number, line in enumerate(source.split("\n"), 1) if "# running" in line
     ]
     match = StoreFinder(Sources(), [str(file)], running).find(wanted)
-    assert Sources().frame_of(match.statement).source.endswith("# here") and match.stores and match.is_alone
+    assert Sources().place_of(match.statement).source.endswith("# here") and match.stores and match.is_alone
 
 
 def test_line_in_a_lambda_belongs_to_the_lambda(tmp_path):

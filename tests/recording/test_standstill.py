@@ -8,7 +8,7 @@ from labkit.recording import standstill
 def test_rank_that_dies_during_a_later_look_keeps_its_stack(monkeypatch):
     stack = (Frame("train.py", 22),)
     looks = [StuckProcess(7, None, "unknown", stack), StuckProcess(7, None, "unknown", ())]
-    monkeypatch.setattr(standstill, "look_at", lambda _: looks.pop(0))
+    monkeypatch.setattr(standstill, "describe_stuck", lambda _: looks.pop(0))
     rank = SimpleNamespace(
         pid=7, is_rank=True, rank=1, world_size=2, counts=(20,) * 4, collectives=25, subgroups=()
     )

@@ -7,7 +7,7 @@ from labkit.diagnosis.account import Account
 from labkit.diagnosis.fault import Fault
 from labkit.diagnosis.ledger import Ledger
 
-# The first that fits an account explains it, so the most particular come first.
+# The first that fits an account explains it, so the most specific come first.
 _NAMES = (
     "worker-copy-on-write",
     "worker-cache",

@@ -23,7 +23,7 @@ _FIGURES = dataclasses.replace(
 )
 _LOADING = dataclasses.replace(
     _TEXT,
-    fix="If these objects are your dataset, leave it on disk: use `labkit pack` and `labkit.RecordStore`.",
+    fix="If these objects are your dataset, leave them on disk: use `labkit pack` and `labkit.RecordStore`.",
     lesson="05_corpus_larger_than_ram",
 )
 _IN_LIBRARY = dataclasses.replace(

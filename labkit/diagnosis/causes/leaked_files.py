@@ -31,8 +31,8 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     others = ledger.leaks_beside(account)
     if any(one.resource == "processes" for one in others):  # each has its pipes
         return None
-    looks = [census for census in ledger.trace.censuses if census.pid == account.pid]
-    opener = next((census.opener for census in reversed(looks) if census.opener), None)
+    censuses = [census for census in ledger.trace.censuses if census.pid == account.pid]
+    opener = next((census.opener for census in reversed(censuses) if census.opener), None)
     if account.owner == "holder":
         place = None if account.holding.place_was_seen else opener
         return Fault(_NAMED, facts={"open": account.censuses[-1].descriptors or 0}, place=place)

@@ -1,4 +1,4 @@
-"""It grows, and no Python object holds it."""
+"""Memory grows, and no Python object holds it."""
 
 import dataclasses
 
@@ -58,7 +58,7 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
         in_use = last.allocated - first.allocated - (last.held - first.held)
         is_gaps = in_use < account.growth / 2 <= last.heap_gaps - first.heap_gaps
         text = _FRAGMENTATION if is_gaps else _LEAK
-    # Any leak drags gaps along, often several times its own size.
+    # Any leak also leaves gaps in the heap, often several times its own size.
     if account.trend.rises < policy.STEADY_RISES or (text is not _LEAK and ledger.leaks_beside(account)):
         return None
     share = account.growth / max(last.resident + last.device - first.resident - first.device, account.growth)
@@ -68,7 +68,7 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
 
 
 def _line(account: Account, ledger: Ledger) -> Frame | None:
-    """Growth counts for the lines before and after it, so a slow line shares its neighbour's."""
+    """Growth counts for the lines seen before and after it, so a slow line also gets its neighbour's."""
     lines = [line for line in ledger.trace.growth_lines if line.pid == account.pid]
     likely = [line for line in lines if line.bytes >= policy.MOST * max(other.bytes for other in lines)]
     return min(likely, key=lambda line: line.sightings).frame if likely else None

@@ -1,4 +1,4 @@
-"""Only the cyclic collector would free it."""
+"""Objects in a reference cycle wait for the garbage collector."""
 
 from labkit.diagnosis import edits
 from labkit.diagnosis.account import Account

@@ -16,7 +16,7 @@ from labkit.diagnosis.peaks import (
     oversized_tensor,
     prefetch_backlog,
 )
-from labkit.diagnosis.peaks.shortage import Explanation, Phase, Shortage
+from labkit.diagnosis.peaks.shortage import Explanation, FailurePhase, Shortage
 from labkit.model.report import Finding
 from labkit.model.shortage import BatchShape
 from labkit.model.trace import Trace
@@ -24,7 +24,7 @@ from labkit.model.units import format_duration
 
 Explain = Callable[[Shortage], Explanation | None]
 
-# The first that fits is the cause. Waste, which costs nothing to remove, comes before real need.
+# The first that fits is the cause. Wasted memory is free to remove, so those causes come first.
 _CAUSES: tuple[tuple[str, Explain], ...] = (
     ("occupied-device", occupied_device.explain),
     ("fragmentation", fragmentation.explain),
@@ -40,7 +40,7 @@ _CAUSES: tuple[tuple[str, Explain], ...] = (
     ("oversized-tensor", oversized_tensor.explain),
     ("oversized-activations", oversized_activations.explain),
 )
-_WHEN: dict[Phase, str] = {
+_WHEN: dict[FailurePhase, str] = {
     "loading": "while loading",
     "forward": "in the forward pass",
     "backward": "in the backward pass",

@@ -1,4 +1,4 @@
-"""The device has the room, but not in one piece."""
+"""The device has enough free memory, but not in one block."""
 
 from labkit.diagnosis.peaks.shortage import Explanation, Shortage
 from labkit.model.units import format_size

@@ -13,7 +13,7 @@ def explain(shortage: Shortage) -> Explanation | None:
     optimizer = max(uses.optimizer, 2 * gradients * (snapshot.optimizer in _TWO_PER_PARAMETER))
     weights = uses.parameters + (shortage.temporaries if _is_making_model(shortage) else 0)
     whole = weights + gradients + optimizer
-    # These two phases make nothing but state.
+    # In these two phases, every new tensor is a parameter or the optimizer's state.
     is_making_state = shortage.phase == "optimizer" or _is_making_model(shortage)
     present = shortage.state + shortage.temporaries * is_making_state
     is_too_much_alone = trains and whole > (shortage.limit or whole)

@@ -5,7 +5,7 @@ import dataclasses
 import math
 
 from labkit.diagnosis import policy
-from labkit.diagnosis.peaks.shapes import Meeting, Shapes
+from labkit.diagnosis.peaks.shapes import Expansion, Shapes
 from labkit.diagnosis.peaks.shortage import Explanation, Shortage
 from labkit.model.shortage import Computation, Value
 from labkit.model.units import format_shape, format_size
@@ -24,7 +24,7 @@ _ATTENTION = (
 def explain(shortage: Shortage) -> Explanation | None:
     tensor, computation, is_made = _largest(shortage)
     step = shortage.need - shortage.state
-    # A result and a few of its size are one fault, such as logits, their softmax and its gradient.
+    # A few results of the same size are one fault, such as logits, their softmax and its gradient.
     if not shortage.matters(min(policy.FEW_RESULTS * tensor.bytes, step)):
         return None
     is_in_each_layer = any(
@@ -32,8 +32,8 @@ def explain(shortage: Shortage) -> Explanation | None:
     )
     if is_in_each_layer or policy.FEW_RESULTS * tensor.bytes < shortage.snapshot.recorded:
         return None
-    meeting = _meeting_that_makes(tensor, computation) if computation else None
-    shape = tensor.shape or (meeting.shape if meeting else ())
+    expansion = _expansion_that_makes(tensor, computation) if computation else None
+    shape = tensor.shape or (expansion.shape if expansion else ())
     operands = computation.operands if computation else ()
     dtype = tensor.dtype or next((one.dtype for one in operands if one.dtype), "")
     size = format_size(tensor.bytes)
@@ -49,14 +49,14 @@ def explain(shortage: Shortage) -> Explanation | None:
         tensor.name or (shortage.snapshot.module.name if shortage.snapshot.module else ""),
         computation.place if computation else None,
     )
-    return _with_meeting(found, meeting, computation) if meeting and computation else found
+    return _with_expansion(found, expansion, computation) if expansion and computation else found
 
 
 def is_unintended(shortage: Shortage) -> bool:
-    """A column that meets a row is a bug at any batch size, and with or without autograd."""
+    """Whether N × 1 is broadcast against N. That is a bug at any batch size, with or without autograd."""
     tensor, computation, _ = _largest(shortage)
-    meeting = _meeting_that_makes(tensor, computation) if computation else None
-    return bool(meeting and _column_of(meeting))
+    expansion = _expansion_that_makes(tensor, computation) if computation else None
+    return bool(expansion and _column_of(expansion))
 
 
 def is_attention_matrix(shape: tuple[int, ...]) -> bool:
@@ -90,31 +90,31 @@ def _largest(shortage: Shortage) -> tuple[Value, Computation | None, bool]:
     return Value(name, shortage.request, refusal.shape, refusal.dtype), current, False
 
 
-def _meeting_that_makes(tensor: Value, computation: Computation) -> Meeting | None:
-    """Its result has the tensor's size, as far as an allocator's rounding lets one tell."""
-    for meeting in Shapes(computation).meetings():
-        count = math.prod(meeting.shape)
+def _expansion_that_makes(tensor: Value, computation: Computation) -> Expansion | None:
+    """The operation whose result has the tensor's size, allowing for the allocator's rounding."""
+    for expansion in Shapes(computation).expansions():
+        count = math.prod(expansion.shape)
         if any(math.isclose(count * width, tensor.bytes, rel_tol=policy.ROUNDING) for width in (1, 2, 4, 8)):
-            return meeting
+            return expansion
     return None
 
 
-def _with_meeting(found: Explanation, meeting: Meeting, computation: Computation) -> Explanation:
-    left, right = ast.unparse(meeting.left), ast.unparse(meeting.right)
+def _with_expansion(found: Explanation, expansion: Expansion, computation: Computation) -> Explanation:
+    left, right = ast.unparse(expansion.left), ast.unparse(expansion.right)
     effect = (
-        "they broadcast" if meeting.how == "broadcast" else "the result has one value for each pair of rows"
+        "they broadcast" if expansion.how == "broadcast" else "the result has one value for each pair of rows"
     )
     evidence = (
-        f"`{left}` is {format_shape(meeting.left_shape)} and "
-        f"`{right}` is {format_shape(meeting.right_shape)}, so {effect}."
+        f"`{left}` is {format_shape(expansion.left_shape)} and "
+        f"`{right}` is {format_shape(expansion.right_shape)}, so {effect}."
     )
-    if (column := _column_of(meeting)) is None:
+    if (column := _column_of(expansion)) is None:
         fix = (
             _ATTENTION if found.fix == _ATTENTION else f"{_IN_PIECES} Take a few rows of `{left}` at a time."
         )
         return dataclasses.replace(found, evidence=evidence, fix=fix)
     source = computation.place.source.encode()  # the parser's columns count bytes
-    end, dimension = column.end_col_offset, max(len(meeting.left_shape), len(meeting.right_shape)) - 1
+    end, dimension = column.end_col_offset, max(len(expansion.left_shape), len(expansion.right_shape)) - 1
     is_simple = isinstance(column, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
     edit = f"{source[:end].decode()}.squeeze({dimension}){source[end:].decode()}" if is_simple else None
     fix = (
@@ -124,15 +124,15 @@ def _with_meeting(found: Explanation, meeting: Meeting, computation: Computation
     return dataclasses.replace(found, evidence=evidence, fix=fix, edit=edit, saves=found.bytes)
 
 
-def _column_of(meeting: Meeting) -> ast.expr | None:
+def _column_of(expansion: Expansion) -> ast.expr | None:
     """The side that is N × 1 while the other is N, unless the source itself adds that dimension."""
     sides = (
-        (meeting.left, meeting.left_shape, meeting.right_shape),
-        (meeting.right, meeting.right_shape, meeting.left_shape),
+        (expansion.left, expansion.left_shape, expansion.right_shape),
+        (expansion.right, expansion.right_shape, expansion.left_shape),
     )
     for node, own, other in sides:
         is_on_purpose = any(word in ast.unparse(node) for word in ("None", "unsqueeze", "newaxis"))
-        if meeting.how == "broadcast" and own == (*other, 1) and not is_on_purpose:
+        if expansion.how == "broadcast" and own == (*other, 1) and not is_on_purpose:
             return node
     return None
 

@@ -10,7 +10,7 @@ def explain(shortage: Shortage) -> Explanation | None:
     is_full = refusal.resource == "/dev/shm"
     if not (is_full or shortage.matters(shortage.backlog)):
         return None
-    seen = (look.snapshot.loader for look in reversed(trace.censuses) if look.snapshot)
+    seen = (census.snapshot.loader for census in reversed(trace.censuses) if census.snapshot)
     loader = next(filter(None, seen), Loader())
     workers = loader.workers or max(len(sample.workers) for sample in trace.samples)
     size = max(shortage.backlog, (refusal.capacity or 0) if is_full and refusal.is_certain else 0)
@@ -44,7 +44,7 @@ def explain(shortage: Shortage) -> Explanation | None:
 
 
 def _remedy(workers: int, prefetch: int) -> tuple[str, float]:
-    """And the share of the backlog that it leaves."""
+    """The fix, and the share of the backlog that remains after it."""
     fewer = min(workers, 2) if prefetch > 1 else max(workers // 2, 1)
     if prefetch == 1 and workers <= 1:
         return "Set `num_workers=0`.", 0

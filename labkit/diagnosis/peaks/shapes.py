@@ -29,8 +29,8 @@ _PRODUCTS = ("matmul", "mm", "bmm", "dot")
 
 
 @dataclass(frozen=True)
-class Meeting:
-    """Two values that make a larger one."""
+class Expansion:
+    """An operation on two tensors whose result can be larger than both."""
 
     how: Literal["broadcast", "product"]
     left: ast.expr
@@ -52,16 +52,16 @@ class Shapes:
         self._known = {value.name: value.shape for value in computation.operands if value.dtype}
         self._statement = parse_statement(computation.place.source)
 
-    def meetings(self) -> Iterator[Meeting]:
+    def expansions(self) -> Iterator[Expansion]:
         """A call of anything, such as a loss, may broadcast its first two arguments."""
         for node in ast.walk(self._statement or ast.Pass()):
-            meeting = self._meeting(node)
-            if meeting and math.prod(meeting.shape) > max(
-                map(math.prod, (meeting.left_shape, meeting.right_shape))
+            expansion = self._expansion(node)
+            if expansion and math.prod(expansion.shape) > max(
+                map(math.prod, (expansion.left_shape, expansion.right_shape))
             ):
-                yield meeting
+                yield expansion
 
-    def _meeting(self, node: ast.AST) -> Meeting | None:
+    def _expansion(self, node: ast.AST) -> Expansion | None:
         match node:
             case ast.BinOp(left=left, right=right, op=operator):
                 name = "matmul" if isinstance(operator, ast.MatMult) else ""
@@ -79,9 +79,9 @@ class Shapes:
         if name in (*_PRODUCTS, "cdist") and min(len(first), len(second)) >= 2:
             outer, columns = _broadcast(first[:-2], second[:-2]), second[-2 if name == "cdist" else -1]
             shape = None if outer is None else (*outer, first[-2], columns)
-            return Meeting("product", left, right, first, second, shape) if shape else None
+            return Expansion("product", left, right, first, second, shape) if shape else None
         shape = _broadcast(first, second)
-        return Meeting("broadcast", left, right, first, second, shape) if shape else None
+        return Expansion("broadcast", left, right, first, second, shape) if shape else None
 
     def _of(self, node: ast.AST) -> Shape | None:
         if (name := ast.unparse(node).replace("'", '"')) in self._known:
@@ -104,8 +104,8 @@ class Shapes:
             case ast.BinOp(left=inner, right=ast.Constant()) | ast.BinOp(left=ast.Constant(), right=inner):
                 return self._of(inner)
             case ast.BinOp():
-                meeting = self._meeting(node)
-                return meeting.shape if meeting else None
+                expansion = self._expansion(node)
+                return expansion.shape if expansion else None
         return None
 
 

@@ -12,7 +12,7 @@ from labkit.model.holdings import Census, Uses
 from labkit.model.shortage import Computation, Refusal, Side, Snapshot, Value
 from labkit.model.trace import STEP_UNITS, Trace
 
-Phase = Literal["loading", "forward", "backward", "optimizer", "evaluation"]
+FailurePhase = Literal["loading", "forward", "backward", "optimizer", "evaluation"]
 
 _CHECKPOINT_READERS = ("torch/serialization.py", "safetensors/")
 _LOADERS = ("from_pretrained", "load_state_dict", "_apply", "__init__", "_next_data")
@@ -39,10 +39,12 @@ class Shortage:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.refusal = trace.refusal or Refusal("host")
-        looks = [census for census in trace.censuses if census.worker is None]
-        current = [look for look in looks if _is_current(look, trace)]
-        last_of_each = {look.pid: look for look in current or looks}.values()
-        self.census = max(last_of_each, key=lambda look: (bool(look.snapshot), look.held), default=Census())
+        censuses = [census for census in trace.censuses if census.worker is None]
+        current = [census for census in censuses if _is_current(census, trace)]
+        last_of_each = {census.pid: census for census in current or censuses}.values()
+        self.census = max(
+            last_of_each, key=lambda census: (bool(census.snapshot), census.held), default=Census()
+        )
         self.was_seen = bool(current)  # if not, the figures are those of an earlier step
         seen = self.census.snapshot if current else None
         self.side: Side = seen.side if seen else self.refusal.side
@@ -94,7 +96,7 @@ class Shortage:
 
     @property
     def need(self) -> int:
-        """All that labkit can account for."""
+        """The bytes that the job needed, as far as labkit can account for them."""
         return sum(dataclasses.astuple(self.uses)) + self.temporaries + self.backlog
 
     @property
@@ -113,7 +115,7 @@ class Shortage:
         return self.trace.samples[-1].counts[STEP_UNITS.index(unit)]
 
     @functools.cached_property
-    def phase(self) -> Phase:
+    def phase(self) -> FailurePhase:
         functions = {frame.function for frame in self.stack}
         if any(frame.file == "torch/autograd/__init__.py" for frame in self.stack):
             return "backward"
@@ -150,9 +152,11 @@ class Shortage:
         )
 
 
-def _is_current(look: Census, trace: Trace) -> bool:
+def _is_current(census: Census, trace: Trace) -> bool:
     """Whether it has a snapshot of the step in which the job ended."""
-    return look.snapshot is not None and (look.snapshot.is_last or look.counts == trace.samples[-1].counts)
+    return census.snapshot is not None and (
+        census.snapshot.is_last or census.counts == trace.samples[-1].counts
+    )
 
 
 def _is_in(stack: Sequence[Frame], *files: str) -> bool:

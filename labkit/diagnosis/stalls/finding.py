@@ -49,5 +49,5 @@ def explain(waits: Waits, from_outside: bool = False) -> Finding | None:
 
 
 def _is_a_program(actor: Actor) -> bool:
-    """As opposed to a shell or a launcher."""
+    """Whether it is the user's program, and not a shell or a launcher."""
     return actor.runs_user_code or (bool(actor.thread.stack) and actor.kind in ("exit", "process"))

@@ -1,13 +1,13 @@
-"""Who can end whose wait. A thread is stuck if nobody who could end its wait can ever run."""
+"""Which thread can end which wait. A thread is stuck if no thread that could end its wait can ever run."""
 
 import functools
 from dataclasses import dataclass
 
-from labkit.diagnosis.stalls.kinds import Kind, is_between_processes, is_in, kind_of
+from labkit.diagnosis.stalls.kinds import WaitKind, is_between_processes, is_in, kind_of
 from labkit.model.frame import Frame, innermost_own
 from labkit.model.waits import ProcessWaits, ThreadWait, Waits
 
-# They wake now and then, and touch nothing of the job's.
+# Threads in these files wake now and then, but never end a wait of the job.
 _HOUSEKEEPING = (
     "tqdm/_monitor.py",
     "ipykernel/",
@@ -27,7 +27,7 @@ class Actor:
     thread: ThreadWait
 
     @functools.cached_property
-    def kind(self) -> Kind:
+    def kind(self) -> WaitKind:
         return kind_of(self.thread)
 
     @property
@@ -44,7 +44,7 @@ class Actor:
 
     @property
     def is_timed(self) -> bool:
-        """If nothing tells, it may be."""
+        """Whether its wait has a timeout. If that is unknown, assume that it has."""
         known = self.thread.kernel.has_timeout, self.thread.python.has_timeout if self.thread.python else None
         return next((one for one in known if one is not None), self.thread.kernel.block != "child")
 
@@ -70,14 +70,14 @@ class WaitGraph:
             self.free |= freed
 
     def chain_from(self, actor: Actor) -> list[Actor]:
-        """It ends with one who waits for nobody, or for one that is in it already."""
+        """Follow the waits. The last thread waits for no other, or for one that is already in the chain."""
         chain = [actor]
         while following := self.next_after(chain[-1], chain):
             chain.append(following)
         return chain
 
     def next_after(self, actor: Actor, seen: list[Actor]) -> Actor | None:
-        """Of those who could end the wait, the one that the user has most to do with."""
+        """A thread that could end the wait. Stuck threads are preferred, then those that run user code."""
         if actor.kind in ("thread", "exit", "process", "lock", "lock-file"):
             found = [one for one in self.wakers[actor] if one not in seen]
         else:  # a pool's own threads only pass results on

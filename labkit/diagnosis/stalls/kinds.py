@@ -3,19 +3,25 @@
 import itertools
 from typing import Literal
 
-from labkit.model.frame import Frame
+from labkit.model.frame import Frame, is_at_breakpoint
 from labkit.model.waits import ThreadWait
 
-Kind = Literal[
+WaitKind = Literal[
     "running", "sleep", "input", "outside", "event-loop", "native", "collective", "rendezvous", "loader",
     "lock-file", "lock", "get", "put", "tasks", "event", "future", "pool", "thread", "exit",
     "process", "read", "write",
 ]  # fmt: skip
 
-_PLUMBING = ("threading.py", "queue.py", "subprocess.py", "selectors.py", "multiprocessing/", "concurrent/")
-_DEBUGGERS = ("bdb.py", "pdb.py", "debugpy/", "pydevd")
+_WAITING_MODULES = (
+    "threading.py",
+    "queue.py",
+    "subprocess.py",
+    "selectors.py",
+    "multiprocessing/",
+    "concurrent/",
+)
 # By the file and function through which the caller came into the standard library.
-_ENTRIES: dict[tuple[str, str], Kind] = {
+_ENTRIES: dict[tuple[str, str], WaitKind] = {
     **{(file, "get"): "get" for file in ("queue.py", "multiprocessing/queues.py")},
     **{(file, "put"): "put" for file in ("queue.py", "multiprocessing/queues.py")},
     **{(file, "join"): "tasks" for file in ("queue.py", "multiprocessing/queues.py")},
@@ -33,7 +39,7 @@ def _file(frame: Frame) -> str:
 def entry_of(thread: ThreadWait) -> Frame | None:
     """The outermost frame of the standard library's threads, queues and processes that it waits in."""
     inner = list(
-        itertools.takewhile(lambda frame: _file(frame).startswith(_PLUMBING), reversed(thread.stack))
+        itertools.takewhile(lambda frame: _file(frame).startswith(_WAITING_MODULES), reversed(thread.stack))
     )
     own = [frame for frame in inner if frame.function not in ("_bootstrap", "_bootstrap_inner", "run")]
     return own[-1] if own else None
@@ -47,12 +53,10 @@ def is_between_processes(thread: ThreadWait) -> bool:
     return bool(thread.stack) and _file(thread.stack[-1]).startswith(("multiprocessing/", "selectors.py"))
 
 
-def kind_of(thread: ThreadWait) -> Kind:
+def kind_of(thread: ThreadWait) -> WaitKind:
     kernel, functions = thread.kernel, {frame.function for frame in thread.stack}
     source = thread.stack[-1].source if thread.stack else ""
-    is_debugged = any(
-        name in frame.file for frame in thread.stack if not frame.is_user_code for name in _DEBUGGERS
-    )
+    is_debugged = is_at_breakpoint(thread.stack)
     if is_debugged or kernel.stream == "input" or "input(" in source or "_input_request" in functions:
         return "input"
     if "init_process_group" in functions:
@@ -73,7 +77,7 @@ def kind_of(thread: ThreadWait) -> Kind:
         return kernel.block if kernel.stream == "pipe" else "outside"
     if kernel.block == "futex" and _is_at_lock(thread):
         return "get" if ".get(" in source else "lock"
-    by_block: dict[str, Kind] = {
+    by_block: dict[str, WaitKind] = {
         "child": "process",
         "sleep": "sleep",
         "poll": "outside",
@@ -82,7 +86,7 @@ def kind_of(thread: ThreadWait) -> Kind:
     return by_block.get(kernel.block, "native")
 
 
-def _kind_in_library(thread: ThreadWait, entry: Frame) -> Kind:
+def _kind_in_library(thread: ThreadWait, entry: Frame) -> WaitKind:
     kernel, functions = thread.kernel, {frame.function for frame in thread.stack}
     if named := _ENTRIES.get((_file(entry), entry.function)):
         return named
@@ -98,7 +102,7 @@ def _kind_in_library(thread: ThreadWait, entry: Frame) -> Kind:
     if _file(entry) == "multiprocessing/pool.py":
         return "pool"
     if kernel.block == "poll":  # `communicate`, or a wait for several connections or children
-        by_file: dict[str, Kind] = {"subprocess.py": "process", "selectors.py": "outside"}
+        by_file: dict[str, WaitKind] = {"subprocess.py": "process", "selectors.py": "outside"}
         return by_file.get(entry.file, "read")
     if kernel.block == "sleep" and not _file(thread.stack[-1]).startswith(
         ("threading.py", "multiprocessing/s")

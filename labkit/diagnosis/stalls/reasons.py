@@ -10,7 +10,7 @@ from labkit.diagnosis.stalls.words import fate_of, name_of, state_of
 from labkit.model.frame import Frame
 from labkit.model.waits import Loss
 
-_FOR_A_PRODUCER = ("get", "put", "tasks", "event", "future", "read", "sleep", "event-loop")
+_WAITS_FOR_A_PRODUCER = ("get", "put", "tasks", "event", "future", "read", "sleep", "event-loop")
 _KNOWN_TO_BE_SLOW = (
     "torch/_dynamo/",
     "torch/_inductor/",
@@ -121,7 +121,7 @@ def _lost_producer(stall: Stall) -> Reason | None:
     is_remote = is_in(waiter.thread, "multiprocessing/") or waiter.kind == "read"
     losses = (stall.graph.waits.losses if is_remote else ()) or waiter.process.losses
     is_polling = waiter.thread.python is not None and waiter.thread.python.loop is not None
-    if not losses or waiter.kind not in _FOR_A_PRODUCER or (waiter.kind == "sleep" and not is_polling):
+    if not losses or waiter.kind not in _WAITS_FOR_A_PRODUCER or (waiter.kind == "sleep" and not is_polling):
         return None
     if not stall.is_certain and any(one.kind == "running" for one in stall.graph.wakers[waiter]):
         return None
@@ -231,7 +231,7 @@ def _loop(stall: Stall) -> Reason | None:
     )
 
 
-def _silence(stall: Stall) -> Reason | None:
+def _no_answer(stall: Stall) -> Reason | None:
     last = stall.last
     is_unanswered = last.kind in ("outside", "event-loop", "native", "read") or not last.is_timed
     is_working = any(actor.kind == "running" for actor in stall.graph.actors)
@@ -246,5 +246,5 @@ def _silence(stall: Stall) -> Reason | None:
 
 _REASONS: tuple[Callable[[Stall], Reason | None], ...] = (
     *(_lock_cycle, _full_pipe, _lost_pool_worker, _at_exit, _lost_producer, _lock_file, _never_joined),
-    *(_nobody_left, _loop, _silence),
+    *(_nobody_left, _loop, _no_answer),
 )

@@ -1,10 +1,10 @@
 """Names for threads and their waits."""
 
 from labkit.diagnosis.stalls.graph import Actor, WaitGraph
-from labkit.diagnosis.stalls.kinds import Kind
+from labkit.diagnosis.stalls.kinds import WaitKind
 from labkit.model.waits import Loss
 
-_STATES: dict[Kind, str] = {
+_STATES: dict[WaitKind, str] = {
     "running": "is running",
     "sleep": "sleeps",
     "input": "waits for the user",

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...model.anatomy import Phase, Use
-from .events import Address, Allocated, Event, Freed, GraphExtended, Observations, Place, Span, Touched
-from .inventory import Role
+from .events import Address, Allocated, Event, Freed, GraphExtended, Observations, Place, TimeSpan, Touched
+from .inventory import Purpose
 from .phases import Phases
 
 
@@ -27,26 +27,28 @@ class Change(NamedTuple):
     is_free: bool
     phase: Phase
     place: Place
-    operation: Span | None
-    node: Span | None
+    operation: TimeSpan | None
+    node: TimeSpan | None
 
 
 class History:
     """`existing` were there at the start, and `changes` are what happened from then on."""
 
-    def __init__(self, sizes: dict[Address, int], roles: dict[Address, Role]) -> None:
+    def __init__(self, sizes: dict[Address, int], purposes: dict[Address, Purpose]) -> None:
         self._live = {
             address: Allocation(address.device, size, "inputs", Place()) for address, size in sizes.items()
         }
         self.existing = list(self._live.values())
         self.changes: list[Change] = []
-        self.apply_roles(roles)
+        self.apply_purposes(purposes)
 
-    def apply_roles(self, roles: dict[Address, Role]) -> None:
-        for address, role in roles.items():
+    def apply_purposes(self, purposes: dict[Address, Purpose]) -> None:
+        for address, purpose in purposes.items():
             if allocation := self._live.get(address):
-                allocation.use, allocation.owner = role.use, role.owner
-                allocation.place = role.place._replace(file=allocation.place.file, line=allocation.place.line)
+                allocation.use, allocation.owner = purpose.use, purpose.owner
+                allocation.place = purpose.place._replace(
+                    file=allocation.place.file, line=allocation.place.line
+                )
 
     def replay(self, observed: Observations) -> None:
         phases, running, caller = Phases(observed), Place(), Place()

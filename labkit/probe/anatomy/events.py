@@ -45,7 +45,7 @@ Fact = Allocated | Freed | Place | Touched | GraphExtended
 
 
 @dataclass(eq=False, slots=True)
-class Span:
+class TimeSpan:
     """An operation, a node of a backward pass, or an optimizer's step. Times are in nanoseconds."""
 
     name: str
@@ -59,11 +59,11 @@ class Span:
 class Event(NamedTuple):
     time: int
     fact: Fact
-    operation: Span | None  # the outermost one
-    node: Span | None
+    operation: TimeSpan | None  # the outermost one
+    node: TimeSpan | None
 
 
 class Observations(NamedTuple):
     events: list[Event]  # in order of time
-    nodes: list[Span]  # without the nested ones
-    optimizer_steps: list[Span]
+    nodes: list[TimeSpan]  # without the nested ones
+    optimizer_steps: list[TimeSpan]

@@ -12,7 +12,7 @@ from ..devices import loaded_torch
 from .events import Address, Freed, Place
 
 
-class Role(NamedTuple):
+class Purpose(NamedTuple):
     use: Use
     place: Place
     owner: int  # the id of the outermost module, or of the optimizer
@@ -37,7 +37,7 @@ class Inventory:
                 for address, storage in storages_of(tensor):
                     self.sizes[address] = max(storage.nbytes(), self.sizes.get(address, 0))
                     self._storages[address] = weakref.ref(storage)
-        self.roles_at_start = self.roles()
+        self.purposes_at_start = self.purposes()
 
     @contextlib.contextmanager
     def watching_frees(self, devices: Container[str], mark: Callable[[Freed], None]) -> Iterator[None]:
@@ -63,12 +63,14 @@ class Inventory:
             if address.device in devices and (storage := reference()) is not None:
                 yield when_freed(storage, address, mark)
 
-    def roles(self) -> dict[Address, Role]:
+    def purposes(self) -> dict[Address, Purpose]:
         """What the modules and optimizers hold now."""
         with self._torch._C.DisableTorchFunction():
-            return {address: role for tensor, role in self._held() for address, _ in storages_of(tensor)}
+            return {
+                address: purpose for tensor, purpose in self._held() for address, _ in storages_of(tensor)
+            }
 
-    def _held(self) -> Iterator[tuple[Any, Role]]:
+    def _held(self) -> Iterator[tuple[Any, Purpose]]:
         homes: dict[int, tuple[Place, int]] = {}
         parameters = []
         for module in _alive(self._modules):
@@ -85,15 +87,15 @@ class Inventory:
                     state = fields.get("state", {}).get(parameter, {})
                     for value in state.values() if isinstance(state, dict) else (state,):
                         for tensor in value if type(value) is list else (value,):
-                            yield tensor, Role("optimizer state", *home)
+                            yield tensor, Purpose("optimizer state", *home)
         for tensor in parameters:
             if tensor is not None:
-                yield tensor, Role("parameters", *homes[id(tensor)])
-                yield tensor.grad if tensor.is_leaf else None, Role("gradients", *homes[id(tensor)])
+                yield tensor, Purpose("parameters", *homes[id(tensor)])
+                yield tensor.grad if tensor.is_leaf else None, Purpose("gradients", *homes[id(tensor)])
 
 
 def storages_of(tensor: Any) -> Iterator[tuple[Address, Any]]:
-    """Nothing for what is no tensor, or has no memory of its own."""
+    """Yields nothing if it is not a tensor, or has no memory of its own."""
     torch = loaded_torch()
     if not issubclass(type(tensor), torch.Tensor):
         return

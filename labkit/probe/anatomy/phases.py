@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from ...model.anatomy import Phase
-from .events import Observations, Place, Span, Touched
+from .events import Observations, Place, TimeSpan, Touched
 
 
 class Stretch(NamedTuple):
@@ -48,7 +48,7 @@ def _backward_passes(observed: Observations) -> list[Stretch]:
     return list(passes.values())
 
 
-def _update(step: Span, passes: list[Stretch]) -> Stretch:
+def _update(step: TimeSpan, passes: list[Stretch]) -> Stretch:
     """With a closure, as under Lightning, `step()` runs forward and backward before it updates."""
     inside = [stretch.end for stretch in passes if step.start < stretch.start < step.end]
     return Stretch("optimizer", max([step.start, *inside]), step.end, is_update=True)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..devices import loaded_torch
-from .events import Address, Allocated, Event, Fact, Freed, GraphExtended, Observations, Span, Touched
+from .events import Address, Allocated, Event, Fact, Freed, GraphExtended, Observations, TimeSpan, Touched
 
 _MARK, _NODE, _OPTIMIZER = "labkit#", "autograd::engine::evaluate_function: ", "Optimizer.step#"
 # The allocator warns when a tensor from before the start is freed, and Kineto logs each start and stop.
@@ -71,11 +71,11 @@ class Profiler:
 class _TreeReader:
     def __init__(self, kinds: Any) -> None:
         self.found = Observations([], [], [])
-        self.marks: dict[int, tuple[int, Span | None, Span | None]] = {}
+        self.marks: dict[int, tuple[int, TimeSpan | None, TimeSpan | None]] = {}
         self._allocation, self._call = kinds._ExtraFields_Allocation, kinds._ExtraFields_TorchOp
         self._tensor = kinds._TensorMetadata
 
-    def read(self, entry: Any, operation: Span | None, node: Span | None) -> None:
+    def read(self, entry: Any, operation: TimeSpan | None, node: TimeSpan | None) -> None:
         fields, time, add = entry.extra_fields, entry.start_time_ns, self.found.events.append
         if type(fields) is self._allocation:
             address, size = Address(str(fields.device), fields.ptr), fields.alloc_size
@@ -87,15 +87,15 @@ class _TreeReader:
             if name.startswith(_MARK):
                 self.marks[int(name.removeprefix(_MARK))] = time, operation, node
             elif name.startswith(_NODE):
-                node = Span(name.removeprefix(_NODE), time, _end_of(entry), number, node is not None)
+                node = TimeSpan(name.removeprefix(_NODE), time, _end_of(entry), number, node is not None)
                 operation = None
                 if not node.is_nested:
                     self.found.nodes.append(node)
             elif name.startswith(_OPTIMIZER):
-                self.found.optimizer_steps.append(Span(name, time, _end_of(entry)))
+                self.found.optimizer_steps.append(TimeSpan(name, time, _end_of(entry)))
             else:
                 if operation is None and "::" in name:  # other names are labels around operations
-                    operation = Span(name, time, _end_of(entry))
+                    operation = TimeSpan(name, time, _end_of(entry))
                     add(Event(time, Touched(list(self._addresses(fields.inputs))), operation, node))
                 if number >= 0:
                     add(Event(time, GraphExtended(number), operation, node))

@@ -1,4 +1,4 @@
-"""From a step's allocations to a record of bounded size."""
+"""From a step's allocations to an Anatomy of bounded size."""
 
 import itertools
 import re

@@ -68,9 +68,9 @@ class Tracer:
         self._is_started = False
         self.cancel()
         inventory = self._inventory
-        history = History(inventory.sizes, inventory.roles_at_start)
+        history = History(inventory.sizes, inventory.purposes_at_start)
         history.replay(self._profiler.observations())
-        history.apply_roles(inventory.roles())
+        history.apply_purposes(inventory.purposes())
         for device, allocated in self._allocated_at_start.items():
             history.add_unnamed(device, allocated)
         called = {inventory.owners.get(module, module) for module in self._places.called_modules}
@@ -85,7 +85,9 @@ class Tracer:
         undo.callback(AfterImports({"torch._dynamo": _hide_from_compiler}).remove)
         self._profiler = Profiler()
         undo.enter_context(self._profiler.running())
-        undo.callback(Patch.around(torch.autograd.profiler, "_prepare_profiler", self._give_way).remove)
+        undo.callback(
+            Patch.around(torch.autograd.profiler, "_prepare_profiler", self._cancel_for_jobs_profiler).remove
+        )
 
         watcher = OperationWatcher(inventory.sizes, self._profiler.mark)
         silent = {address.device for address in inventory.sizes if not reports_allocations(address.device)}
@@ -100,7 +102,7 @@ class Tracer:
         else:
             self.notes.append("A debugger or a coverage tool is on, so activations have no module or line.")
 
-    def _give_way(self, prepare_profiler: Function, *args: Any, **kwargs: Any) -> Any:
+    def _cancel_for_jobs_profiler(self, prepare_profiler: Function, *args: Any, **kwargs: Any) -> Any:
         self.cancel()
         self.notes.append("The step started PyTorch's profiler. Only the part before that was measured.")
         return prepare_profiler(*args, **kwargs)

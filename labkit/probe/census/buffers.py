@@ -26,7 +26,7 @@ _kinds = Kinds()
 
 @dataclass(slots=True)
 class View:
-    """A tensor's or array's window on a buffer."""
+    """The part of a buffer that a tensor or an array can see."""
 
     buffer: int  # identifies it
     size: int  # of the whole buffer
@@ -37,7 +37,7 @@ class View:
 
 
 def _count_own_references() -> int:
-    """A local variable's, and before Python 3.14 one for the call too."""
+    """The references that `getrefcount(local)` itself causes: the variable, and before 3.14 the call."""
     whole = object()
     return sys.getrefcount(whole)
 

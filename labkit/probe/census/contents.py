@@ -50,7 +50,8 @@ def capacity_of(thing: Any, kind: Kind) -> int | None:
     if kind.collects == "queue":
         attributes = attributes_of(thing, kind)
         most = attributes.get("maxsize", attributes.get("_maxsize"))
-        return most if type(most) is int and 0 < most < 2**15 - 1 else None  # a semaphore's most is no bound
+        # A semaphore's maximum means "no limit".
+        return most if type(most) is int and 0 < most < 2**15 - 1 else None
     return vars(collections.deque)["maxlen"].__get__(thing) if kind.form == "deque" else None
 
 
@@ -155,7 +156,7 @@ def spread_indexes(length: int, count: int) -> list[int]:
 
 
 def referents(thing: Any, kind: Kind) -> list[Any]:
-    if kind.form == "function":  # not its globals, which are everybody's
+    if kind.form == "function":  # without its globals, which the whole module shares
         return [value for _, value in function_state(thing)]
     return gc.get_referents(thing)
 

@@ -3,13 +3,13 @@
 import ast
 import linecache
 
-from ...model.source import Item, Span, Store, Use
+from ...model.source import HolderUse, Item, Span, Store
 from ..source import cell_name
-from .statements import Function, Sources, Statement
+from .statements import FunctionNode, Sources, Statement
 
 
 def store_of(
-    statement: Statement, sources: Sources, item: Item | None = None, uses: tuple[Use, ...] = ()
+    statement: Statement, sources: Sources, item: Item | None = None, uses: tuple[HolderUse, ...] = ()
 ) -> Store | None:
     return _store(statement.file, statement.node, sources, item=item, uses=uses)
 
@@ -17,7 +17,9 @@ def store_of(
 def store_of_cache(file: str, line: int, sources: Sources, hits: int) -> Store | None:
     """The decorator of the function that begins at `line`, if it has only that one."""
     for node in ast.walk(sources.tree_of(file) or ast.Pass()):
-        if isinstance(node, Function) and [decorator.lineno for decorator in node.decorator_list] == [line]:
+        if isinstance(node, FunctionNode) and [decorator.lineno for decorator in node.decorator_list] == [
+            line
+        ]:
             return _store(file, node.decorator_list[0], sources, hits=hits)
     return None
 
@@ -27,7 +29,7 @@ def _store(
     node: ast.AST,
     sources: Sources,
     item: Item | None = None,
-    uses: tuple[Use, ...] = (),
+    uses: tuple[HolderUse, ...] = (),
     hits: int | None = None,
 ) -> Store | None:
     tree, lines = sources.tree_of(file), _exact_lines(file)

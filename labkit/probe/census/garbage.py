@@ -36,10 +36,10 @@ class Unaccounted:
 
 
 def survey_youngest(kinds: Kinds) -> Unaccounted:
-    """Among the youngest objects, those that nothing but each other refers to."""
+    """Find the youngest objects that are referred to only by each other."""
     objects = gc.get_objects(0)  # first, or it would include the lists of the older ones
     objects[:0] = gc.get_objects(2)[-_YOUNGEST:] + gc.get_objects(1)
-    del objects[: -_affordable(objects[-2 * _YOUNGEST :])]
+    del objects[: -_count_within_budget(objects[-2 * _YOUNGEST :])]
     # Whole lists at a time: a loop in Python over this many objects would stop the job for half a second.
     counts = list(map(sys.getrefcount, objects))
     inside = collections.Counter(map(id, _referents(objects)))
@@ -53,7 +53,7 @@ def survey_youngest(kinds: Kinds) -> Unaccounted:
 
 
 def commonest_cycle(garbage: list[Any], kinds: Kinds, called: Collection[str]) -> Cycle | None:
-    """Through the user's own class or function, or else a library's class whose name is in `called`."""
+    """A cycle through the user's class or function, or else through a library's class named in `called`."""
     groups = collections.defaultdict(list)
     for thing in garbage:
         if origin := _origin(thing, kinds, called):
@@ -66,7 +66,7 @@ def commonest_cycle(garbage: list[Any], kinds: Kinds, called: Collection[str]) -
     return None
 
 
-def _affordable(objects: list[Any]) -> int:
+def _count_within_budget(objects: list[Any]) -> int:
     """How many of the last objects can be opened. Each reference that is followed may copy a page."""
     lengths = (len(thing) if id(type(thing)) in _CONTAINERS else 0 for thing in reversed(objects))
     totals = itertools.accumulate(length * (length <= _LONGEST_OPENED) for length in lengths)

@@ -55,7 +55,7 @@ class Gauges:
 def _allocated_and_free() -> tuple[int | None, int | None]:
     """What is allocated and not yet freed, and the gaps between it that malloc keeps."""
     heap = _mallinfo() if _mallinfo else None
-    if heap is None or heap.in_use < 1_000_000:  # another malloc is in charge
+    if heap is None or heap.in_use < 1_000_000:  # the process uses a different malloc
         return None, None
     return heap.in_use + heap.mapped + _AVERAGE_BLOCK * sys.getallocatedblocks(), heap.free
 

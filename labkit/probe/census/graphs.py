@@ -88,7 +88,7 @@ class GraphScale:
         return total
 
     def _numbers_spanned(self, graphed: Graphed) -> int:
-        """Twice that, since the node of a leaf has no number of its own."""
+        """The range of the nodes' numbers, doubled because the node of a leaf has no number of its own."""
         heads = (tensor_field(tensor, "grad_fn") for tensor, _ in graphed)
         numbers = [*self._numbers, *(head._sequence_nr() for head in heads if head is not None)]
         real = [number for number in numbers if number < _LEAF]

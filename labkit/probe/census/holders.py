@@ -84,7 +84,7 @@ def _keeper_rows(kept: list[Keeper], weigher: Weigher, kinds: Kinds) -> Iterator
 def _lost_errors(tree: Tree, weigher: Weigher, kinds: Kinds) -> list[Keeper]:
     errors = errors_outside(tree.seen)
     if buffers_of([tuple(errors)], kinds, tree.seen)[0] <= weigher.claimed_buffers:
-        return []  # the usual case, which is spared the slow search
+        return []  # the usual case, which needs no slow search
     return [Keeper("earlier errors", tuple(unreachable(errors)), CLEAR_TRACEBACK)]
 
 

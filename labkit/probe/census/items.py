@@ -22,7 +22,7 @@ _NESTING = frozenset(map(id, (dict, list, tuple)))
 
 
 def item_of(holder: Any, kind: Kind) -> Item | None:
-    """Of a container's entries, if all that are sampled are alike. Of anything else, its own."""
+    """The type of a container's entries, if all sampled ones are alike. For other objects, their type."""
     kinds = Kinds()
     if kind.form not in CONTAINERS:
         return _describe(holder, kinds, 0)
@@ -31,7 +31,7 @@ def item_of(holder: Any, kind: Kind) -> Item | None:
 
 
 def item_of_all(node: Node, tree: Tree, is_any_key: bool) -> Item | None:
-    """The holder's, if the others that the same line fills are alike, such as the other meters of a class."""
+    """The holder's item type, if all holders that the same line fills have that type too."""
     owner, kinds, item = node.owner, Kinds(), item_of(node.thing, node.kind)
     if owner is None or item is None:
         return item

@@ -1,4 +1,4 @@
-"""The job's own source, and where in it the job stands, for the length of one census."""
+"""The job's own source, and the lines that are running now. It lasts for one census."""
 
 import functools
 import linecache
@@ -41,8 +41,8 @@ class JobCode:
             self._finders[first] = StoreFinder(self.sources, [*first, *self.files], self.running)
         return self._finders[first]
 
-    def frame_of(self, match: Match | None) -> Frame | None:
-        return self.sources.frame_of(match.statement) if match else None
+    def place_of(self, match: Match | None) -> Frame | None:
+        return self.sources.place_of(match.statement) if match else None
 
 
 def words_in(text: str) -> list[str]:

@@ -160,7 +160,7 @@ def class_attributes(cls: type) -> list[tuple[str, Any]]:
 
 
 def module_namespace(module: object) -> dict[str, Any]:
-    """A module's variables, without waking a lazy one."""
+    """A module's variables, without making a lazy module load."""
     return (_MODULE_NAMESPACE(module) or {}) if issubclass(type(module), types.ModuleType) else {}
 
 

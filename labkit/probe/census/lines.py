@@ -1,4 +1,4 @@
-"""The line of the job's, and perhaps of a library's, that is to blame for a holder."""
+"""Find the line that fills a holder: in the job's code, and perhaps also in a library."""
 
 import ast
 import re
@@ -54,15 +54,15 @@ def line_of_holder(node: Node, is_growing: bool, tree: Tree, code: JobCode) -> F
         uses = uses_of(own.statement, wanted, finder.statements)
         item = item_of_all(node, tree, own.has_variable_key)
         store = store_of(own.statement, code.sources, item, uses)
-        found = Found(code.frame_of(own), True, store=store)
+        found = Found(code.place_of(own), True, store=store)
     elif scope.caller and scope.in_library and not (own and own.stores):
         found = Found(code.sources.statement_at(*scope.caller), True)
     else:
         own = own or (_call_into(scope.module, (), code) if scope.in_library else None)
-        found = Found(code.frame_of(own), bool(own and own.stores and own.is_alone))
+        found = Found(code.place_of(own), bool(own and own.stores and own.is_alone))
     if (hook := newest_hook(node)) and (origin := _line_that_registers(hook, node.path[-1], code)):
         return found if own and own.stores and found.is_certain else Found(found.place, False, origin)
-    if node.role:  # a metric or a queue only does as it is told
+    if node.role:  # for a metric or a queue, the caller is at fault and not the library
         return found
     installed = filter(is_installed, class_files(cls) if cls else [scope.file])
     inner = StoreFinder(code.sources, installed, code.running).find(wanted)
@@ -73,7 +73,7 @@ def line_of_holder(node: Node, is_growing: bool, tree: Tree, code: JobCode) -> F
 
 
 def line_of_cycle(cycle: Cycle, code: JobCode) -> Found:
-    """The line that closes it. If a library does that, the line that makes the object."""
+    """The line that closes the cycle. If a library does that, the line that makes the object."""
     is_librarys, origin = is_installed(cycle.file), None
     finder = (
         StoreFinder(code.sources, [cycle.file], code.running) if is_librarys else code.finder([cycle.file])
@@ -83,7 +83,7 @@ def line_of_cycle(cycle: Cycle, code: JobCode) -> Found:
         match = finder.find(Wanted(labels, function, is_growing=False))
         if match and match.stores:
             if not is_librarys:
-                return Found(code.frame_of(match))
+                return Found(code.place_of(match))
             origin = origin or origin_at(match.statement.file, match.statement.line)
     if cycle.line:
         return Found(code.sources.statement_at(cycle.file, cycle.line, cycle.start))
@@ -92,7 +92,7 @@ def line_of_cycle(cycle: Cycle, code: JobCode) -> Found:
     if match is None:
         return Found()
     store = store_of(match.statement, code.sources) if match.is_alone else None
-    return Found(code.frame_of(match), match.is_alone, origin, store)
+    return Found(code.place_of(match), match.is_alone, origin, store)
 
 
 def names_called(code: JobCode) -> set[str]:
@@ -101,7 +101,7 @@ def names_called(code: JobCode) -> set[str]:
 
 def line_that_opens(code: JobCode) -> Frame | None:
     match = code.finder().find_call(lambda call: bool(_OPENS.fullmatch(name_called(call))))
-    return code.frame_of(match)
+    return code.place_of(match)
 
 
 def line_of_cache(node: Node, code: JobCode) -> Found | None:
@@ -113,7 +113,7 @@ def line_of_cache(node: Node, code: JobCode) -> Found | None:
     )
     if is_installed(file):
         call = _call_into(function.__module__, (name,), code)
-        return Found(code.frame_of(call), False, origin_at(file, line))
+        return Found(code.place_of(call), False, origin_at(file, line))
     hits = type(node.thing).cache_info(node.thing).hits
     return Found(describe_line(file, line, name), True, store=store_of_cache(file, line, code.sources, hits))
 
@@ -139,13 +139,13 @@ def _line_that_draws(node: Node, code: JobCode) -> Found:
     match = _call_into(node.scope.module, (), code)
     is_safe = match and match.is_alone and is_only_saved(match.statement, code.finder().statements)
     store = store_of(match.statement, code.sources) if match and is_safe else None
-    return Found(code.frame_of(match), store is not None, store=store)
+    return Found(code.place_of(match), store is not None, store=store)
 
 
 def _line_that_starts(node: Node, code: JobCode) -> Found:
     name = node.path[0].rpartition("=")[2].rstrip("()")  # of the target, or of the thread's class
     match = _call_into(node.scope.module if node.scope.in_library else "", (name,), code)
-    return Found(code.frame_of(match), bool(match and match.is_alone))
+    return Found(code.place_of(match), bool(match and match.is_alone))
 
 
 def _call_into(module: str, mentions: Collection[str], code: JobCode) -> Match | None:

@@ -1,7 +1,7 @@
 """Find the errors that wait for the cyclic collector.
 
 An error and its frames usually lead to each other, so it outlives the last variable that held it.
-Collecting is no way to find out, even in a copy of the process: finalizers may delete files.
+We must not run the collector to find them, even in a copy of the process: finalizers may delete files.
 """
 
 import gc

@@ -16,7 +16,7 @@ _MOST_REMEMBERED = 2000
 @dataclass
 class _History:
     total: float
-    count: float  # of hooks and resources, which matter however light they are
+    count: float  # of hooks and resources, which matter even if they take little memory
     length: int
     members: int
     rises: int = 0
@@ -30,7 +30,7 @@ class Places:
         self._histories: dict[str, _History] = {}
 
     def review(self, nodes: list[Node], tree: Tree, code: JobCode, skips_lines: bool) -> list[Node]:
-        """Compare with earlier censuses, and return the nodes that set a new high on their own account.
+        """Compare with earlier censuses, and return the nodes that grew to a new high by themselves.
 
         A search for a line that is skipped counts as a try.
         """

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ...model.frame import Frame
+from ...model.frame import Frame, starts_child_process
 from ...model.waits import Loss, PythonWait
 from ..local_variables import outermost_first
 from ..source import is_labkit_file
@@ -24,7 +24,9 @@ from .step.calls import Call
 
 _LOCKS = (_thread.LockType, _thread.RLock)
 _BLOCKING_METHODS = ("acquire", "get")  # those of C types, which have no frame of their own
-_PLUMBING = re.compile(r"/(threading|queue|subprocess|selectors)\.py$|/(multiprocess(ing)?|concurrent)/")
+_WAITING_MODULES = re.compile(
+    r"/(threading|queue|subprocess|selectors)\.py$|/(multiprocess(ing)?|concurrent)/"
+)
 
 
 def find_waits(job_thread: int) -> tuple[tuple[PythonWait, ...], tuple[Loss, ...]]:
@@ -51,7 +53,7 @@ def find_waits(job_thread: int) -> tuple[tuple[PythonWait, ...], tuple[Loss, ...
 class _Thread:
     def __init__(self, thing: Any, ident: int, calls: list[Call], sources: Sources, kinds: Kinds) -> None:
         self.thing, self.ident, self._sources, self._kinds = thing, ident, sources, kinds
-        starts = [index for index, call in enumerate(calls) if _starts_child(call)]
+        starts = [index for index, call in enumerate(calls) if starts_child_process(call.file, call.function)]
         self._calls = calls[starts[-1] :] if starts else calls  # a fork's stack begins with its parent's
         self._fields = attributes_of(thing, kinds.of(thing))
 
@@ -83,7 +85,9 @@ class _Thread:
     def describe(self, threads: list["_Thread"], handlers: Reach) -> PythonWait:
         inner = self._calls[-1]
         name, thing = self._awaited()
-        target = inner.variables.get("self") if _PLUMBING.search(inner.file) and thing is None else thing
+        target = (
+            inner.variables.get("self") if _WAITING_MODULES.search(inner.file) and thing is None else thing
+        )
         owners = [other.id for other in threads if other.thing is target or _holds(other, target)]
         others = [other for other in threads if other is not self]
         timeouts = [call.variables["timeout"] for call in self._calls[-1:] if "timeout" in call.variables]
@@ -155,10 +159,6 @@ class _Thread:
             for one in nodes
             if isinstance(one, kind) and first <= one.lineno <= call.line <= one.end_lineno
         ]
-
-
-def _starts_child(call: Call) -> bool:
-    return call.function == "_bootstrap" and "multiprocess" in call.file
 
 
 def _holds(thread: _Thread, lock: Any) -> bool:

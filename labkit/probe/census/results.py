@@ -1,4 +1,4 @@
-"""Turn a weighed tree into records that refer to none of the user's objects."""
+"""Turn a weighed tree into dataclasses that refer to none of the user's objects."""
 
 from ...model.holdings import FIGURES, Holding, Uses
 from .contents import attributes_of, capacity_of, length_of
@@ -14,7 +14,7 @@ def notable(nodes: list[Node], lightest: int) -> list[Node]:
 
 
 def listed(nodes: list[Node], growing: list[Node]) -> list[Node]:
-    """The weightiest and the growing, with their ancestors."""
+    """The largest nodes and the growing ones, with their ancestors."""
     hooks = sorted(
         (node for node in nodes if node.role == "hooks"), key=lambda node: -dict.__len__(node.thing)
     )

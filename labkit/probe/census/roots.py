@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
+from ...model.frame import starts_child_process
 from ...model.holdings import Role
 from ..local_variables import locals_of, outermost_first
 from ..source import ipython_shell, is_labkit_file, is_user_file
@@ -13,7 +14,7 @@ from .kinds import class_attributes, file_of_module, module_namespace
 from .modules import Modules
 
 _WORKER_VARIABLES = ("dataset", "collate_fn", "fetcher")
-# Frames that only carry the user's code, and whose variables are the interpreter's business.
+# Frames in these files only start the user's code, so their variables are left out.
 _CARRIERS = ("/IPython/", "/ipykernel/", "/asyncio/", "/tornado/", "/_pytest/", "/pluggy/", "<frozen")
 
 LibraryName = tuple[str, ...]  # a module, its variable, and perhaps that class's attribute
@@ -90,7 +91,7 @@ def _own_part(stack: list[FrameType]) -> list[FrameType]:
     starts = [
         index
         for index, frame in enumerate(stack)
-        if frame.f_code.co_name == "_bootstrap" and "multiprocess" in frame.f_code.co_filename
+        if starts_child_process(frame.f_code.co_filename, frame.f_code.co_name)
     ]
     return stack[starts[-1] + 1 :] if starts else stack
 

@@ -14,7 +14,7 @@ from ..source import describe_line, short_name
 
 _LONGEST_STATEMENT = 200
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Statement:
     node: ast.AST  # for a `for` loop, its head as an assignment
     file: str
     line: int = 0
-    function: Function | ast.Lambda | None = None
+    function: FunctionNode | ast.Lambda | None = None
     owner: str = ""  # the class around it
     loop: ast.AST | None = None  # the outermost one in its function
 
@@ -53,7 +53,7 @@ class Sources:
             self._statements[file] = list(_inside(Statement(tree, file), tree)) if tree else []
         return self._statements[file]
 
-    def frame_of(self, statement: Statement) -> Frame:
+    def place_of(self, statement: Statement) -> Frame:
         return self.statement_at(statement.file, statement.line, statement.function_name)
 
     def statement_at(self, file: str, line: int, function: str = "") -> Frame:
@@ -99,7 +99,7 @@ def _inside(around: Statement, parent: ast.AST) -> Iterator[Statement]:
         here = dataclasses.replace(around, node=node, line=getattr(node, "lineno", around.line))
         if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return | ast.Raise):
             yield from _with_lambdas(here)
-        elif isinstance(node, Function):
+        elif isinstance(node, FunctionNode):
             yield from _inside(dataclasses.replace(here, function=node, loop=None), node)
         elif isinstance(node, ast.ClassDef):
             yield from _inside(dataclasses.replace(here, owner=node.name), node)
@@ -111,5 +111,5 @@ def _inside(around: Statement, parent: ast.AST) -> Iterator[Statement]:
             yield from _inside(here, node)
         elif not isinstance(node, ast.expr | ast.arguments):
             yield from _inside(here, node)
-        elif isinstance(node, ast.expr) and not isinstance(parent, ast.For | Function | ast.ClassDef):
+        elif isinstance(node, ast.expr) and not isinstance(parent, ast.For | FunctionNode | ast.ClassDef):
             yield from _with_lambdas(here)  # a condition, or the head of a `with`

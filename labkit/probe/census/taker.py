@@ -41,7 +41,7 @@ _WEIGHING_SECONDS = 0.6
 _GRAPH_SECONDS = 0.3
 _SEARCH_SECONDS = 0.9
 _WORTH_A_SEARCH = 16_000_000
-_STEP_SWING = 4_000_000  # a look may or may not meet a small step's temporaries
+_STEP_SWING = 4_000_000  # a small step's temporaries are there in some looks and not in others
 _MANY_DESCRIPTORS = 40
 
 
@@ -93,7 +93,7 @@ class CensusTaker:
             self._search_libraries(tree, kinds)
         descriptors, spare_descriptors = gauges.open_and_spare_descriptors()
         census = Census(
-            holdings=tuple(self._record(node, code) for node in results.listed(nodes, growing)),
+            holdings=tuple(self._holding(node, code) for node in results.listed(nodes, growing)),
             uses=results.uses_of(tree.nodes),
             uses_on_devices=results.uses_of(tree.nodes, on_devices=True),
             held=round(held),
@@ -127,7 +127,7 @@ class CensusTaker:
             return dataclasses.replace(census, unweighed=(*census.unweighed, missing))
         return dataclasses.replace(census, snapshot=dataclasses.replace(snapshot, is_last=is_last))
 
-    def _record(self, node: Node, code: JobCode) -> Holding:
+    def _holding(self, node: Node, code: JobCode) -> Holding:
         found = self._cycle[1] if node.role == "garbage" and self._cycle else self._places.of(node.key)
         if node.role == "cache" and found.store:  # its hits go on changing
             found = line_of_cache(node, code) or found

@@ -29,7 +29,7 @@ class Tally:
 
     @property
     def resources(self) -> float:
-        """What can run out however little it weighs."""
+        """The count of things that can run out even if they take little memory."""
         return self.handles + self.processes + self.files + self.threads
 
     def add(self, other: "Tally", times: float = 1) -> None:

@@ -20,7 +20,7 @@ _MOST_NAMES = 12_000
 _MOST_LIBRARY_DEPTH = 4
 _MOST_DEPTH = 14
 _HEAVY_ATOM = 100_000
-# Their objects are values to the user, who has never heard of frame._mgr.
+# Private attributes of these packages get no name: `df._mgr` means nothing to the user.
 _OPAQUE = frozenset(("pandas", "numpy", "scipy", "pyarrow", "PIL", "matplotlib", *sys.stdlib_module_names))
 
 
@@ -73,7 +73,7 @@ class Tree:
         for scope, variables in groups:
             queue: collections.deque[Node] = collections.deque()
             for name, value in variables:
-                # A variable that holds a tensor is often a passing alias of an attribute.
+                # A variable that holds a tensor is often a temporary alias of an attribute.
                 if self._kinds.of(value).form == "tensor":
                     loose.append((scope, name, value))
                 elif node := self._add(value, scope, (name,), None):
@@ -100,7 +100,7 @@ class Tree:
 
     def weigh(self, weigher: Weigher, graphs: GraphScale, deadline: float) -> None:
         self.weigh_objects(weigher)
-        # Attributes and containers answer for a graph before passing variables do.
+        # Attributes and containers are charged for a graph before temporary variables are.
         lasting_first = {
             node.key: self._graphed[node.key] for node in self.nodes if node.key in self._graphed
         }
@@ -157,7 +157,7 @@ def _deserves_name(thing: Any, kind: Kind, parent: Node | None) -> bool:
         return thing.__closure__ is not None or is_user_file(thing.__code__.co_filename)
     if kind.form == "boundary" or (length_of(thing, kind) == 0 and not kind.is_user):
         return False
-    # The links of a chain would each take the name that the one before had a step ago.
+    # In a linked list, each node's name would change at every step, so only the first gets one.
     is_link = parent is not None and parent.kind is kind and kind.form == "instance" and kind.trait in _PLAIN
     return not is_link
 

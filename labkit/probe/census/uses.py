@@ -6,8 +6,8 @@ Names are followed without regard to scope. That finds too much, which is the sa
 import ast
 from collections.abc import Iterator, Sequence
 
-from ...model.source import Use
-from .statements import Function, Statement
+from ...model.source import HolderUse
+from .statements import FunctionNode, Statement
 from .stores import ADDING_METHODS, Wanted, name_called, path_of, targets_of
 
 # What these return has no graph, and is no longer the object that was given.
@@ -21,13 +21,13 @@ _FIGURE_MAKERS = ("figure", "subplots")
 _NEED_NEW_FIGURES = ("show", "get_fignums", "tight_layout", "subplots_adjust", "set_size_inches")
 
 
-def uses_of(storing: Statement, wanted: Wanted, statements: Sequence[Statement]) -> tuple[Use, ...]:
+def uses_of(storing: Statement, wanted: Wanted, statements: Sequence[Statement]) -> tuple[HolderUse, ...]:
     last = next((label for label in reversed(wanted.labels) if not label.startswith("[")), "")
     names = {last.lstrip("."), *wanted.aliases, *_stored_into(storing.node)}
     others = [statement for statement in statements if statement is not storing]
     derived, escapes = _follow(names, statements)
     parts = _names_of_parts(names, others)
-    found: dict[Use, bool] = {
+    found: dict[HolderUse, bool] = {
         "backward": escapes or any(_is_backward(call, derived) for one in statements for call in one.calls),
         "changed": any(not parts.isdisjoint(path) for one in others for path in _changed_by(one)),
         "reset": any(
@@ -62,7 +62,7 @@ def is_only_saved(making: Statement, statements: Sequence[Statement]) -> bool:
 
 def _follow(names: set[str], statements: Sequence[Statement]) -> tuple[set[str], bool]:
     """The names whose values may be computed from `names`, and whether one goes where we cannot see."""
-    functions = {s.function_name: s.function for s in statements if isinstance(s.function, Function)}
+    functions = {s.function_name: s.function for s in statements if isinstance(s.function, FunctionNode)}
     called = {name_called(call) for statement in statements for call in statement.calls}
     # A function that is returned is called under the name that it is given to.
     called.update(name for s in statements if isinstance(s.node, ast.Return) for name in _handed_on(s.node))

@@ -116,7 +116,7 @@ class Weigher:
         inner_effort = max(effort // 16, 32)
         entries = take(min(_MOST_SAMPLES, max(effort // 4, 8)))
         started, walked = self._visits, 0
-        # What the entries share is met in the first half, so only the second speaks for the rest.
+        # The first half already counts what the entries share, so only the second half is extrapolated.
         is_all = len(entries) == length
         while walked < (length if is_all else len(entries) // 2):
             if 2 <= walked < len(entries) - 2 and self._visits - started > effort // 2:
@@ -168,7 +168,7 @@ class Weigher:
 
     def _settle(self, claim: _Claim) -> None:
         view, tally = claim.view, self._tally
-        # In a sample, each view answers for its share of the buffer, and for others like it.
+        # In a sample, each view counts for its share of the buffer, and for others like it.
         copies = claim.stands_for / max(view.sharers, claim.views) if self._tally.estimated else 1
         size = view.size * copies
         visible = min(claim.visible, size)

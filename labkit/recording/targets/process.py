@@ -10,7 +10,7 @@ from labkit.system.processes import is_alive
 
 
 class OtherProcess(Target):
-    """It has no probe, and its exit code is not to be had."""
+    """It has no probe, and its exit code is not available."""
 
     def __init__(self, process: psutil.Process) -> None:
         self.pid, self._process = process.pid, process

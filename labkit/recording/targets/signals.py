@@ -1,7 +1,7 @@
 """Make signals and job control reach the job as if labkit were not in between.
 
 The job shares this process's group, so it gets Ctrl-C and a scheduler's signals by itself. Nothing in a
-signal says whether it went to the group, so a bystander in the group is asked whether it got it too.
+signal says whether it went to the group, so a helper in the group, the bystander, says if it got it too.
 """
 
 import contextlib
@@ -66,7 +66,7 @@ class SignalRelay:
             self._bystander.kill()
 
     def die_if_interrupted(self) -> None:
-        """A shell that got Ctrl-C too leaves its loop only if its command died of it."""
+        """A shell that got Ctrl-C too leaves its loop only if that signal ended its command."""
         with contextlib.suppress(OSError), _terminal():
             self._die_of_interrupt()
         if os.getpgid(os.getppid()) == os.getpgrp():
@@ -75,7 +75,7 @@ class SignalRelay:
     def _die_of_interrupt(self) -> None:
         if self._was_group_interrupted or signal.SIGINT in signal.sigpending():
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-            _suffer(signal.SIGINT)
+            _take_default_action(signal.SIGINT)
 
     def _relay(self, job: "subprocess.Popen[bytes]") -> None:
         to_group = self._ask_bystander()
@@ -105,7 +105,7 @@ class SignalRelay:
             os.killpg(os.getpgid(pid), signal.SIGCONT)
         elif number in _TERMINAL_STOPS:
             self._take_terminal_back()
-            _suffer(number)
+            _take_default_action(number)
 
     def _lend_terminal(self, group: int) -> bool:
         """A job that has made a group of its own must still be able to read the keyboard."""
@@ -123,7 +123,7 @@ class SignalRelay:
                 os.tcsetpgrp(terminal, os.getpgrp())
 
 
-def _suffer(number: int) -> None:
+def _take_default_action(number: int) -> None:
     """Let a signal's default action happen to this process."""
     signal.raise_signal(number)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])

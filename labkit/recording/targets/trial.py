@@ -56,7 +56,10 @@ class ForkedCall(Target):
             os.close(child_stdout)
             os.close(child_stderr)
         self._relays = {stdout: self._relay(stdout, sys.stdout), stderr: self._relay(stderr, sys.stderr)}
-        for descriptor, reader in {**self._relays, self._server.channel.fileno(): self._hear_server}.items():
+        for descriptor, reader in {
+            **self._relays,
+            self._server.channel.fileno(): self._read_from_server,
+        }.items():
             self._selector.register(descriptor, selectors.EVENT_READ, reader)
 
     def wait(self, seconds: float) -> bool:
@@ -100,7 +103,7 @@ class ForkedCall(Target):
 
         return relay
 
-    def _hear_server(self) -> None:
+    def _read_from_server(self) -> None:
         message: object
         try:
             message = self._server.channel.receive(TrialStarted, TrialExited)

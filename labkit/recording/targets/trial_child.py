@@ -1,4 +1,4 @@
-"""The life of a trial's child process."""
+"""What a trial's child process does, from the fork to its exit."""
 
 import contextlib
 import importlib
@@ -18,7 +18,7 @@ import cloudpickle
 
 from labkit.probe.descriptors import read_whole
 from labkit.probe.invitation import update_invitation
-from labkit.probe.probe import Role
+from labkit.probe.probe import ProcessRole
 from labkit.probe.process import process
 from labkit.probe.source import is_labkit_file
 from labkit.probe.tracebacks import describe_ending
@@ -34,7 +34,7 @@ def run_child(request: StartTrial, descriptors: list[int], folder: str | None) -
         os.setpgid(0, 0)
         die_with_parent()
         _redirect_output(stdout, stderr)
-        _resemble_kernel(request, folder)
+        _copy_kernel_settings(request, folder)
         exit_code = 0 if _run(request.address, call_file, value_file) else 1
         # Named semaphores live in /dev/shm until their finalizers unlink them. These also close queues,
         # so they come after the call's objects are freed: a loader needs its queues to end its workers.
@@ -56,7 +56,7 @@ def _run(address: str, call_file: int, value_file: int) -> bool:
         function, args = pickle.loads(read_whole(call_file))
         os.ftruncate(call_file, 0)
         call_pickling.send_cell_code_to_workers()
-        probe = process.connect(address, Role(is_root=True))
+        probe = process.connect(address, ProcessRole(is_root=True))
         update_invitation()
         probe.await_first_sample()  # the baseline is taken now, after the imports
         value = _call_keeping_frame(function, args, frames)
@@ -64,7 +64,7 @@ def _run(address: str, call_file: int, value_file: int) -> bool:
         failure, frames = error, []
     _flush()
     ending = describe_ending(failure, with_traceback=True)
-    (probe or process.connect(address, Role(is_root=True))).end(ending, failure, frames)
+    (probe or process.connect(address, ProcessRole(is_root=True))).end(ending, failure, frames)
     if failure is None:
         _send_back(value, value_file)
     frames.clear()  # closes and flushes the files that the function left open
@@ -106,7 +106,7 @@ def _redirect_output(stdout: int, stderr: int) -> None:
     )
 
 
-def _resemble_kernel(request: StartTrial, folder: str | None) -> None:
+def _copy_kernel_settings(request: StartTrial, folder: str | None) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.chdir(request.directory)
     os.environ.clear()

@@ -1,4 +1,4 @@
-"""This step's batch, beside those of earlier steps."""
+"""The shape of this step's batch, compared with those of earlier steps."""
 
 import math
 import re
@@ -10,13 +10,13 @@ from .calls import Call
 from .flow import Action
 from .values import Values
 
-Notes = Mapping[Key, Sequence[tuple[int, Shape]]]
+EarlierShapes = Mapping[Key, Sequence[tuple[int, Shape]]]
 
 _MOST_BATCHES = 8
 
 
 def batch_shapes(
-    calls: list[Call], notes: Notes, model_call: tuple[Call, Action | None] | None, values: Values
+    calls: list[Call], notes: EarlierShapes, model_call: tuple[Call, Action | None] | None, values: Values
 ) -> tuple[BatchShape, ...]:
     """The most unusual first."""
     found = []
@@ -25,12 +25,12 @@ def batch_shapes(
         for key, shape in shapes_in(call.frame):
             if _is_input(re.split(r"\W", key[-1])[0], call, model_call):
                 seen = [one for line, one in notes.get(key, ()) if start.flow.is_in_same_loop(line)]
-                found += [batch] if (batch := _beside(key[-1], shape, seen)).usual else []
+                found += [batch] if (batch := _compared(key[-1], shape, seen)).usual else []
     if not found and model_call:  # this code runs for the first time, as in the first evaluation
         call, action = model_call
         for operand in call.computation(action, values).operands:
             namesakes = [shape for key in notes if key[-1] == operand.name for _, shape in notes[key]]
-            usual = _beside(operand.name, operand.shape, namesakes).usual
+            usual = _compared(operand.name, operand.shape, namesakes).usual
             found += [BatchShape(operand.name, operand.shape, usual, 0)] if operand.shape else []
     return tuple(sorted(found, key=lambda batch: (-batch.excess, -math.prod(batch.shape)))[:_MOST_BATCHES])
 
@@ -45,6 +45,6 @@ def _is_input(name: str, call: Call, model_call: tuple[Call, Action | None] | No
     return model_call is None or (action is not None and name in action.reads)
 
 
-def _beside(name: str, shape: Shape, earlier: list[Shape]) -> BatchShape:
+def _compared(name: str, shape: Shape, earlier: list[Shape]) -> BatchShape:
     alike = sorted((one for one in earlier if len(one) == len(shape)), key=math.prod)
     return BatchShape(name, shape, alike[len(alike) // 2] if alike else (), len(alike))

@@ -5,9 +5,9 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ..statements import Function
+from ..statements import FunctionNode
 
-Fate = Literal["follows", "never", "unknown", "returned"]
+ResultFate = Literal["follows", "never", "unknown", "returned"]
 Branch = tuple[ast.AST, str]  # a compound statement, and the name of one of its blocks
 
 # Their results have no graph.
@@ -43,7 +43,7 @@ class Action:
 
 class Flow:
     def __init__(self, tree: ast.Module | None, function: str, line: int) -> None:
-        scopes = [node for node in ast.walk(tree or ast.Pass()) if isinstance(node, Function)]
+        scopes = [node for node in ast.walk(tree or ast.Pass()) if isinstance(node, FunctionNode)]
         around = [node for node in scopes if node.lineno <= line <= (node.end_lineno or 0)]
         body = around[-1].body if around and function != "<module>" else tree.body if tree else []
         self._actions = list(_actions_in(body, ()))
@@ -75,7 +75,7 @@ class Flow:
                 found = dict.fromkeys(action.writes - used, action) | found
         return found
 
-    def fate_of_result(self, trainers: Container[str]) -> Fate:
+    def fate_of_result(self, trainers: Container[str]) -> ResultFate:
         """Whether what the current statement computes reaches a backward pass.
 
         `trainers` are the names of the functions that run one.
@@ -88,7 +88,7 @@ class Flow:
         next_round = [action for action in self._actions if outer in action.branches]
         order = [self.current, *this_round, *next_round, *(one for one in rest if one not in this_round)]
         carriers: set[str] = set()
-        fate: Fate = "never"
+        fate: ResultFate = "never"
         for index, action in enumerate(order):
             value = getattr(action.node, "value", None) or action.node
             if not _carries(value, carriers, is_source=action is self.current):
@@ -155,7 +155,7 @@ def _root(node: ast.AST) -> str:
 def _actions_in(body: list[ast.stmt], branches: tuple[Branch, ...]) -> Iterator[Action]:
     for node in body:
         blocks = {name: getattr(node, name, []) for name in ("body", "orelse", "finalbody")}
-        if isinstance(node, Function | ast.ClassDef):
+        if isinstance(node, FunctionNode | ast.ClassDef):
             continue
         if not blocks["body"]:
             yield Action(node, range(node.lineno, (node.end_lineno or 0) + 1), branches)

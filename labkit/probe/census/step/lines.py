@@ -18,7 +18,7 @@ def line_that_sets(name: str, code: JobCode) -> Frame | None:
     found = [one for one in _statements(code) if one.calls and _last_word(name) in _targets(one)]
     running = {"" if frame.f_code.co_name == "<module>" else frame.f_code.co_name for frame in code.frames}
     best = max(found, key=lambda statement: statement.function_name in running, default=None)
-    return code.sources.frame_of(best) if best else None
+    return code.sources.place_of(best) if best else None
 
 
 def line_that_calls(module: Module, code: JobCode) -> Frame | None:
@@ -31,7 +31,7 @@ def line_that_calls(module: Module, code: JobCode) -> Frame | None:
         if is_in_forward and any(
             getattr(one, "attr", "") == module.label for one in ast.walk(statement.node)
         ):
-            return code.sources.frame_of(statement)
+            return code.sources.place_of(statement)
     return None
 
 
@@ -56,7 +56,7 @@ def loader_of(nodes: list[Node], code: JobCode) -> Loader | None:
         if any("num_workers" in (word.arg or "") for call in statement.calls for word in call.keywords)
     ]
     maker = max(makers, key=lambda one: bool(node and _last_word(node.name) in _targets(one)), default=None)
-    place = code.sources.frame_of(maker) if maker else None
+    place = code.sources.place_of(maker) if maker else None
     if node and samples_ready(node):
         workers, prefetch = setting(node, "num_workers"), setting(node, "prefetch_factor")
         return Loader(node.name, workers, prefetch, place or line_that_sets(node.name, code))

@@ -1,4 +1,4 @@
-"""The job's models: the name of each module, and whose each parameter is."""
+"""The job's models: the name of each module, and the module that owns each parameter."""
 
 import collections
 from collections.abc import Iterator

@@ -12,7 +12,7 @@ from .. import buffers
 from ..job_code import JobCode
 from ..kinds import Kinds
 from ..tree import Tree
-from .batch_shapes import Notes, batch_shapes
+from .batch_shapes import EarlierShapes, batch_shapes
 from .blocks import unnamed_blocks
 from .calls import Call
 from .copies import copy_of_model, outdated_variables
@@ -28,7 +28,7 @@ class Focus:
     """What a snapshot is to be about."""
 
     side: Side
-    notes: Notes
+    notes: EarlierShapes
     failed: Sequence[tuple[FrameType, int]] = ()  # an error's frames, with the lines that it came through
 
 
@@ -80,13 +80,13 @@ def take_snapshot(
     return hidden
 
 
-def _with_names_changed(record: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(record, tuple):
-        return tuple(_with_names_changed(item, change) for item in record)
-    if isinstance(record, type) or not dataclasses.is_dataclass(record):
-        return record
-    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+def _with_names_changed(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_with_names_changed(item, change) for item in value)
+    if isinstance(value, type) or not dataclasses.is_dataclass(value):
+        return value
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     changed = {
         key: change(old) if key == "name" else _with_names_changed(old, change) for key, old in fields.items()
     }
-    return dataclasses.replace(record, **changed)  # type: ignore[type-var]
+    return dataclasses.replace(value, **changed)  # type: ignore[type-var]

@@ -40,7 +40,7 @@ class Step:
         )
 
     def largest_model(self) -> Placed | None:
-        """Or its layer, if one layer has most of the parameters."""
+        """The model with most parameters, or one of its layers if that layer has most of them."""
         sizes: collections.Counter[Module] = collections.Counter()
         for root in self._models.roots:
             for parameter in root.parameters:

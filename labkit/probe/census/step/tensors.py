@@ -42,7 +42,7 @@ class StepTensors:
         return max(named, key=lambda pair: pair[1].bytes)[0] if named else None
 
     def _named(self, tree: Tree, calls: list[Call]) -> Iterator[tuple[Any, str, str]]:
-        """A large model can use up the census's names before it comes to the running calls."""
+        """The calls are searched too, since a large model can use up the census's limit on names."""
         for node in tree.nodes:
             if node.kind.form in ("tensor", "array") and not node.is_in_optimizer:
                 yield node.thing, node.name, node.scope.function
