@@ -1,4 +1,4 @@
-"""The device logic on made-up records. They test arithmetic, and are no figures of any GPU."""
+"""The device logic on made-up runs. They test arithmetic, and are no figures of any GPU."""
 
 from labkit.diagnosis.diagnose import diagnose
 from labkit.model.holdings import Census, DeviceLevel, Holding

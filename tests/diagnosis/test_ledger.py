@@ -1,9 +1,9 @@
-"""Accounts, rates and forecasts, on made-up records."""
+"""Accounts, rates and forecasts, on made-up runs."""
 
 import dataclasses
 
 import pytest
-from diagnosis.records import BASE, look, run_of, tensors
+from diagnosis.made_up_runs import BASE, look, run_of, tensors
 from support import MB
 
 from labkit.diagnosis.diagnose import diagnose

@@ -1,4 +1,4 @@
-"""Who holds a distributed job up, on made-up records."""
+"""Who holds a distributed job up, on made-up runs."""
 
 from dataclasses import replace
 from types import SimpleNamespace

@@ -1,4 +1,4 @@
-"""When a rise has levelled off, on made-up records of a job without steps."""
+"""When a rise has levelled off, on made-up runs of a job without steps."""
 
 import pytest
 
