@@ -23,7 +23,7 @@ class Leftovers:
 
     def kill(self, confirm: bool = True) -> Ending:
         """End the rows whose verdict is `leftover`, with SIGTERM and then SIGKILL. It asks first."""
-        if not self._has_leftovers or (confirm and not _is_agreed(question(self._rows))):
+        if not self._has_leftovers or (confirm and not _user_confirms(question(self._rows))):
             show_blocks(describe_ended(Ending()))
             return Ending()
         ending = self._end()
@@ -31,7 +31,7 @@ class Leftovers:
         return ending
 
     def to_frame(self) -> "pandas.DataFrame":
-        """One row a process. Sizes are bytes."""
+        """One row per process. Sizes are in bytes."""
         import pandas
 
         columns = [field.name for field in dataclasses.fields(ListedProcess)]
@@ -63,14 +63,14 @@ class Leftovers:
 
 
 def leftovers(pids: Iterable[int] | None = None) -> Leftovers:
-    """The processes that hold a GPU or have PyTorch loaded, each with a verdict. It only looks.
+    """The processes that hold a GPU or have PyTorch loaded, each with a verdict. It ends none of them.
 
     With `pids`, only those are listed, and so only those can be ended.
     """
     return Leftovers(*list_processes(None if pids is None else set(pids)))
 
 
-def _is_agreed(prompt: str) -> bool:
+def _user_confirms(prompt: str) -> bool:
     try:
         return input(f"{prompt} [y/N] ").strip().lower() in ("y", "yes")
     except EOFError:

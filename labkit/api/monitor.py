@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from labkit.api.reports import summary_of
 from labkit.api.run import Run
-from labkit.api.sidecar_client import SidecarClient, faults_as_warnings
+from labkit.api.sidecar_client import SidecarClient, failures_as_warnings
 from labkit.api.sidecar_messages import StartMonitor
 from labkit.model.runfile import PathLike, check_writable
 from labkit.model.trace import Trace
@@ -25,12 +25,12 @@ def monitor(
     view: str = "auto",
     keep: bool = True,
 ) -> Iterator[Run]:
-    """Record and diagnose this process and its workers while the block runs. It stops nothing.
+    """Record and diagnose this process and its workers while the block runs. It never stops the job.
 
     Gives a `Run`, which is complete once the block has ended.
 
     Args:
-        save: A file that is kept up to date while the block runs, so that it survives a kill.
+        save: A file that is kept up to date while the block runs, so it is there even if the job is killed.
         label, hang_after, view: As for `trial`.
         keep: Whether the run is also kept in your state folder, where `labkit.load()` finds it.
     """
@@ -68,7 +68,7 @@ class Monitoring:
 
     @property
     def latest(self) -> dict[str, float]:
-        """The newest figures, by names that suit a logger. Reading them waits for nothing."""
+        """The newest figures, by names that suit a logger. Reading them never blocks."""
         return self._sidecar.latest
 
     def start(self) -> None:
@@ -79,6 +79,6 @@ class Monitoring:
             return  # a fork must not end its parent's recording
         trace = self._sidecar.stop(error)
         self.run.trace = trace or Trace(self.run.trace.label, describe_ending(error).outcome)
-        with faults_as_warnings("show the run"):
+        with failures_as_warnings("show the run"):
             self._live.finish([self.run.trace], summary_of([self.run.trace]))
         self.run._mark_drawn(self._view)

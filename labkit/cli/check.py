@@ -1,4 +1,4 @@
-"""Say what this machine can reproduce and measure, and what to do about each gap."""
+"""Say what this machine can reproduce and measure, and what to do about anything that is missing."""
 
 import argparse
 import sys
@@ -8,7 +8,7 @@ from labkit.views.document import Labelled, Paragraph, to_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """This command has no arguments."""
 
 
 def execute(options: argparse.Namespace) -> int:

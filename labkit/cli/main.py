@@ -12,9 +12,9 @@ from labkit.model.errors import LabkitError, require_unix
 
 _COMMANDS = {
     "run": "run a script or a command, and diagnose it",
-    "watch": "look at a job that is already running",
+    "watch": "watch a job that is already running",
     "report": "show saved runs again",
-    "pack": "pack JSON files into a store that need not fit in memory",
+    "pack": "pack JSON files into a store on disk, which can be larger than memory",
     "leftovers": "find processes that hold memory and that nobody needs",
     "lab": "copy the lessons to a folder and open JupyterLab",
     "check": "say what this machine can reproduce and measure",
@@ -33,7 +33,7 @@ def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, allow_abbrev=False)
-        if name in arguments[:1]:  # only this one's imports are paid for
+        if name in arguments[:1]:  # import only the command that was asked for
             if name in _NEED_UNIX:
                 require_unix()
             command = import_module(f"labkit.cli.{name}")

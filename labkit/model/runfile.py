@@ -44,7 +44,7 @@ def load_saved(path: PathLike) -> Trace | Report:
         raise LabkitError(f"{path} is not a saved labkit run, or it is cut short.")
     if document.get("format") != FORMAT:
         raise LabkitError(
-            f"{path} is of format {document.get('format')}, and this labkit reads format {FORMAT}. "
+            f"{path} has format {document.get('format')}, but this version of labkit reads format {FORMAT}. "
             "Upgrade labkit."
         )
     try:
@@ -56,7 +56,9 @@ def load_saved(path: PathLike) -> Trace | Report:
 
 
 def _checked(trace: Trace) -> Trace:
-    lengths = {len(sample.counts) for sample in trace.samples} | {len(look.counts) for look in trace.censuses}
+    lengths = {len(sample.counts) for sample in trace.samples} | {
+        len(census.counts) for census in trace.censuses
+    }
     if len(lengths) > 1 or min(lengths, default=_LEAST_COUNTS) < _LEAST_COUNTS:
         raise TypeError("some of its step counts are missing")
     if trace.hang and not trace.hang.stuck:

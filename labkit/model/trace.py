@@ -1,4 +1,4 @@
-"""What was measured in one run, as frozen records. Sizes are bytes; None means not measurable here."""
+"""What was measured in one run. Sizes are in bytes; None means not measurable here."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +24,7 @@ Outcome = Literal[
     "time-limit",
     "interrupted",
     "killed",
-    "ended",  # seen from outside, where the exit code is not to be had
+    "ended",  # seen from outside, where the exit code is not available
 ]
 Activity = Literal["running", "idle", "lock", "sleeping", "reading", "joining", "disk", "stopped", "unknown"]
 
@@ -43,7 +43,7 @@ _OUTCOMES = {
     "ended": "ended",
 }
 WAITS: dict[Activity, str] = {
-    "running": "is running, but gets nowhere",
+    "running": "is running, but makes no progress",
     "idle": "is waiting for input that does not come",
     "lock": "is waiting on a lock, with no timeout",
     "sleeping": "is sleeping",
@@ -54,7 +54,7 @@ WAITS: dict[Activity, str] = {
     "unknown": "is waiting",
 }
 
-# What a step can be, the most telling first. Sample.counts follows this order. Hooks count the first
+# What a step can be, the preferred unit first. Sample.counts follows this order. Hooks count the first
 # four; the last is a call of the function that `assert_no_leak` was given.
 STEP_UNITS = ("batch", "optimizer step", "backward call", "model call", "step")
 
@@ -99,7 +99,7 @@ class ThreadSample:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One look at the process tree. The main process comes first."""
+    """One measurement of the process tree. The main process comes first."""
 
     seconds: float
     counts: tuple[int, ...]
@@ -214,14 +214,15 @@ class Trace:
     unprobed: int = 0  # Python programs that could be seen only from outside
     growth_lines: tuple[GrowthLine, ...] = ()
     refusal: Refusal | None = None
-    last_stack: tuple[Frame, ...] = ()  # the calls around `last_place`, if the job could not say them itself
+    # The calls around `last_place`, if the job could not report them itself.
+    last_stack: tuple[Frame, ...] = ()
     orphans: tuple[StuckProcess, ...] = ()  # workers whose parent was gone when the budget was exceeded
     waits: Waits | None = None  # if the job stood still at the end
     anatomy: Anatomy | None = None  # of the first steps, if it was asked for
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:
-        """Those of a distributed job's ranks that ran here."""
+        """The ranks of a distributed job that ran on this node."""
         seen = {process.rank for sample in self.samples for process in sample.processes}
         return tuple(sorted(rank for rank in seen if rank is not None))
 
@@ -244,7 +245,7 @@ class Trace:
 
     @cached_property
     def loop_samples(self) -> tuple[Sample, ...]:
-        """The samples from just before the first step on, which leaves imports and set-up out."""
+        """The samples of the loop, starting just before the first step. Imports and set-up are left out."""
         if self.unit == "second":
             return self.samples
         before = sum(self.position(sample) == 0 for sample in self.samples)
@@ -274,13 +275,13 @@ class Trace:
 
     @property
     def ran_out(self) -> bool:
-        """Whether it ended for want of memory. A kill counts if the limit was near."""
+        """Whether it ran out of memory. A job that was killed counts if it was near the limit."""
         was_full = self.room is not None and self.peak >= 0.8 * self.room.reachable
         has_said_so = self.outcome in ("out-of-memory", "over-budget") or self.refusal is not None
         return has_said_so or (self.outcome == "killed" and was_full)
 
     def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
-        """One row a sample, or with `per_process` one row for each process in each sample."""
+        """One row per sample, or with `per_process` one row for each process in each sample."""
         table: pandas.DataFrame = display.presenter().trace_table(self, per_process)
         return table
 

@@ -1,4 +1,4 @@
-"""Note the shapes of the training loop's tensors at a few steps, so that an unusual batch can be told.
+"""Note the shapes of the training loop's tensors at a few steps, to recognise an unusual batch later.
 
 This runs on the job's own thread, at about 80 of a million steps. It keeps no reference to a tensor.
 """
@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .census.local_variables import locals_of, outermost_first
 from .devices import loaded_torch
+from .local_variables import locals_of, outermost_first
 from .source import is_labkit_file, is_user_file
 
 Shape = tuple[int, ...]

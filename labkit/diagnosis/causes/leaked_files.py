@@ -9,16 +9,19 @@ from labkit.diagnosis.ledger import Ledger
 
 _NAMED = Text(
     "Open files pile up: {name} keeps them open.",
-    'The process has {open:open file}. That ends in "Too many open files".',
+    'The process has {open:open file}. This leads to the error "Too many open files".',
     "Close each file after use, with a `with` block, or keep its path and open it when it is needed. "
     "`PIL.Image.open` keeps its file open until the pixels are read.",
 )
 _UNNAMED = dataclasses.replace(
     _NAMED,
     title="Open files pile up, and no variable holds them.",
-    evidence='The process has {holding.files:more open file}. That ends in "Too many open files".',
+    evidence=(
+        'The process has {holding.files:more open file} than before. This leads to the error "Too many open '
+        'files".'
+    ),
     fix="Close what this line opens. A descriptor from `os.open` or `tempfile.mkstemp` needs `os.close`.",
-    doubt="The line is the likeliest one to open files; another may do it.",
+    doubt="This is the most likely line, but a different line may open the files.",
 )
 
 
@@ -28,8 +31,8 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     others = ledger.leaks_beside(account)
     if any(one.resource == "processes" for one in others):  # each has its pipes
         return None
-    looks = [census for census in ledger.trace.censuses if census.pid == account.pid]
-    opener = next((census.opener for census in reversed(looks) if census.opener), None)
+    censuses = [census for census in ledger.trace.censuses if census.pid == account.pid]
+    opener = next((census.opener for census in reversed(censuses) if census.opener), None)
     if account.owner == "holder":
         place = None if account.holding.place_was_seen else opener
         return Fault(_NAMED, facts={"open": account.censuses[-1].descriptors or 0}, place=place)

@@ -10,7 +10,7 @@ def explain(shortage: Shortage) -> Explanation | None:
     is_full = refusal.resource == "/dev/shm"
     if not (is_full or shortage.matters(shortage.backlog)):
         return None
-    seen = (look.snapshot.loader for look in reversed(trace.censuses) if look.snapshot)
+    seen = (census.snapshot.loader for census in reversed(trace.censuses) if census.snapshot)
     loader = next(filter(None, seen), Loader())
     workers = loader.workers or max(len(sample.workers) for sample in trace.samples)
     size = max(shortage.backlog, (refusal.capacity or 0) if is_full and refusal.is_certain else 0)
@@ -23,27 +23,28 @@ def explain(shortage: Shortage) -> Explanation | None:
     ready = f"{plural(workers, 'worker')} × a `prefetch_factor` of {loader.prefetch}"
     remedy, kept = _remedy(workers, loader.prefetch or 2)
     return Explanation(
-        f"the batches that the workers of {name} keep ready take {room}.",
+        f"batches prefetched by the workers of {name} take {room}.",
         (
-            f"{ready} make {plural(workers * loader.prefetch, 'batch')} that wait for the model. "
+            f"{ready} = {plural(workers * loader.prefetch, 'batch')} that wait for the model. "
             if loader.prefetch
             else ""
         )
-        + "Workers that are faster than the model fill all these places, and that makes nothing faster.",
-        f"{remedy} Or send smaller batches, such as `uint8` images that become floats after the loader."
-        + (" In Docker, raise `--shm-size`." if is_full else ""),
+        + "Workers that are faster than the model prefetch as many batches as they may. That does not speed "
+        "up training.",
+        f"{remedy} Or make the batches smaller: for example, load images as `uint8`, and convert them to "
+        "floats after the loader." + (" In Docker, raise `--shm-size`." if is_full else ""),
         size,
         round(size * (1 - kept)),
         loader.name,
         loader.place,
         doubt=""
         if refusal.is_certain
-        else "A worker died of a bus error. A file that is cut short can cause one too.",
+        else "A worker died of a bus error. A truncated file can also cause a bus error.",
     )
 
 
 def _remedy(workers: int, prefetch: int) -> tuple[str, float]:
-    """And the share of the backlog that it leaves."""
+    """The fix, and the share of the backlog that remains after it."""
     fewer = min(workers, 2) if prefetch > 1 else max(workers // 2, 1)
     if prefetch == 1 and workers <= 1:
         return "Set `num_workers=0`.", 0

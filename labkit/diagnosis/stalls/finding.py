@@ -9,7 +9,9 @@ from labkit.model.units import format_duration
 from labkit.model.waits import Waiter, Waits
 
 LESSON = "11_who_waits_for_whom"
-MAY_BE_SLOW = "It may only be slow. labkit does not stop it, and withdraws this if the job moves on."
+MAY_BE_SLOW = (
+    "It may only be slow. labkit does not stop the job, and removes this finding if the job continues."
+)
 
 
 def stall_of(waits: Waits) -> Stall | None:
@@ -47,5 +49,5 @@ def explain(waits: Waits, from_outside: bool = False) -> Finding | None:
 
 
 def _is_a_program(actor: Actor) -> bool:
-    """As opposed to a shell or a launcher."""
+    """Whether it is the user's program, and not a shell or a launcher."""
     return actor.runs_user_code or (bool(actor.thread.stack) and actor.kind in ("exit", "process"))
