@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from labkit.data.records.chunk import Options
-from labkit.data.records.packing import describe_skipped, write
+from labkit.data.records.packing import write
 from labkit.model.errors import LabkitError
 from labkit.model.units import format_size, plural
 
@@ -17,19 +17,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", required=True, metavar="STORE", help="the file to write, such as corpus.arrow"
     )
     parser.add_argument(
-        "--key", help="where the records sit in each document, such as data or response.items"
+        "--key", help="the key of the array of records in each document, such as data or response.items"
     )
     parser.add_argument("--encoding", help="for files that are not UTF-8, UTF-16 or UTF-32, such as gbk")
-    parser.add_argument("--compress", action="store_true", help="compress each record; random access stays")
+    parser.add_argument(
+        "--compress", action="store_true", help="compress each record; random access still works"
+    )
     parser.add_argument("--skip-bad", action="store_true", help="leave bad records out, and count them")
-    parser.add_argument("--workers", type=int, metavar="N", help="processes that parse (default: one a core)")
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="how many processes parse the files (default: one per core)"
+    )
     parser.add_argument("--quiet", action="store_true", help="show no progress")
 
 
 def execute(options: argparse.Namespace) -> int:
     reading = Options(options.key, options.encoding, options.skip_bad)
     try:
-        count, skipped = write(
+        packed = write(
             map(Path, options.sources),
             options.out,
             reading,
@@ -39,11 +43,11 @@ def execute(options: argparse.Namespace) -> int:
         )
     except ValueError as error:
         raise LabkitError(str(error)) from None
-    if skipped.skipped:
-        print(describe_skipped(skipped), file=sys.stderr)
-    left_out = f", skipped {skipped.skipped:,}" if skipped.skipped else ""
-    size = format_size(os.path.getsize(options.out))
-    print(f"Packed {plural(count, 'record')} into {options.out} ({size}){left_out}.")
-    if count == 1 and options.key is None:
-        print("If the records sit inside that one document, name their key with --key.", file=sys.stderr)
+    for warning in packed.warnings:
+        print(warning, file=sys.stderr)
+    left_out = f", skipped {packed.skipped:,}" if packed.skipped else ""
+    size = format_size(os.path.getsize(packed.path))
+    print(f"Packed {plural(packed.count, 'record')} into {options.out} ({size}){left_out}.")
+    if packed.count == 1 and options.key is None:
+        print("If the records are inside that one document, name their key with --key.", file=sys.stderr)
     return 0

@@ -1,1 +1,1 @@
-"""The fixed Datasets. They import nothing from the rest of labkit."""
+"""Datasets that fix the lessons' memory problems. They import nothing from the rest of labkit."""

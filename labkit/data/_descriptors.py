@@ -1,4 +1,4 @@
-"""Files that have no name, and handing them to a process that is being started."""
+"""Open files that have no name, and pass them to a process that is being started."""
 
 import ctypes
 import os
@@ -13,13 +13,13 @@ _handles_by_child: WeakKeyDictionary[Any, dict[int, tuple[Any, object]]] = WeakK
 
 
 def open_nameless_file() -> int:
-    """Return the descriptor of a temporary file that ends with its last user, even after SIGKILL."""
+    """Return the descriptor of a temporary file that is deleted with its last user, even on SIGKILL."""
     with tempfile.TemporaryFile(prefix="labkit-") as file:
         return os.dup(file.fileno())
 
 
 def open_nameless_memory() -> int:
-    """The same in RAM where the OS offers that. The size of /dev/shm does not limit it."""
+    """Like `open_nameless_file`, but in RAM if possible. The size of /dev/shm does not limit it."""
     if sys.platform == "linux":
         # Through libc, because Pythons built for an old glibc lack os.memfd_create.
         create = getattr(ctypes.CDLL(None), "memfd_create", None)
@@ -31,7 +31,7 @@ def open_nameless_memory() -> int:
 def handle_for_child(descriptor: int, owner: object) -> Any | None:
     """Return a picklable handle if multiprocessing is pickling a new process now, or else None.
 
-    A handle means something to that process only, so every other pickle must do without.
+    A handle is valid only in that process, so no other pickle may contain one.
     `owner` is kept alive, so that it does not close the descriptor before the process has started.
     """
     child = context.get_spawning_popen()

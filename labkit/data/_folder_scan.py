@@ -1,4 +1,4 @@
-"""Lists class folders and their files in torchvision's order, without what tools leave behind."""
+"""Lists class folders and their files in torchvision's order, without hidden folders and macOS metadata."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 def list_classes(root: str) -> list[str]:
     with os.scandir(root) as entries:
-        return sorted(entry.name for entry in entries if _is_folder(entry) and not _is_clutter(entry.name))
+        return sorted(
+            entry.name for entry in entries if _is_folder(entry) and not _is_ignored_folder(entry.name)
+        )
 
 
 def list_files(root: str, class_name: str) -> Iterator[str]:
@@ -26,7 +28,7 @@ def walk_files(top: str, ancestors: frozenset[str] = frozenset()) -> Iterator[st
 
 def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[tuple[str, list[str]]]:
     real_path = os.path.realpath(folder)
-    if real_path in ancestors:  # a link that leads back up
+    if real_path in ancestors:  # a link to an enclosing folder
         return
     names, subfolders = [], []
     with os.scandir(folder) as entries:
@@ -34,7 +36,7 @@ def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[tuple[str, list[st
             if not _is_folder(entry):
                 if not entry.name.startswith("._"):  # macOS metadata, named after the image
                     names.append(entry.name)
-            elif not _is_clutter(entry.name):
+            elif not _is_ignored_folder(entry.name):
                 subfolders.append(entry.path)
     yield folder, names
     for subfolder in subfolders:
@@ -48,5 +50,5 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def _is_clutter(folder_name: str) -> bool:
+def _is_ignored_folder(folder_name: str) -> bool:
     return folder_name.startswith(".") or folder_name == "__MACOSX"

@@ -1,4 +1,4 @@
-"""One item to bytes and back: a string as its UTF-8, anything else as a pickle."""
+"""Convert one item to bytes and back: a string as its UTF-8, anything else as a pickle."""
 
 import io
 import operator
@@ -13,10 +13,10 @@ _PROTOCOL = 5
 
 
 class ItemEncoder(pickle.Pickler):
-    """Encodes items, and numbers in `definitions` the classes and functions that cannot be imported.
+    """Encodes items. Classes and functions that cannot be imported get a number in `definitions`.
 
-    Those of a notebook cell are such. Kept outside the bytes, they reach another process the way
-    that they would from a `list`, by value under cloudpickle.
+    An example is a class from a notebook cell. Such definitions stay outside the bytes, so they reach
+    another process as they would from a `list`: cloudpickle sends them by value.
     """
 
     def __init__(self) -> None:
@@ -33,14 +33,14 @@ class ItemEncoder(pickle.Pickler):
         self._output.seek(0)
         self._output.truncate()
         self.dump(item)
-        self.memo = {}  # not clear_memo(), which stays as slow as the largest item made it
+        self.memo = {}  # clear_memo() stays slow after one large item
         return self._output.getvalue()
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | FunctionType) and (obj.__module__ == "__main__" or "<" in obj.__qualname__):
             return operator.getitem, (_Definitions, self.definitions.setdefault(obj, len(self.definitions)))
         if _is_tensor_view(obj):
-            # A pickled view carries its whole storage, so each row of a table would store the table.
+            # A pickled view includes its whole storage, so each row would store the whole tensor.
             compact = obj.detach().clone().requires_grad_(obj.requires_grad)
             vars(compact).update(vars(obj))
             return compact.__reduce_ex__(_PROTOCOL)
@@ -55,7 +55,7 @@ def _is_tensor_view(obj: Any) -> bool:
 
 
 class _Definitions:
-    """Stands for the list's definitions in an item's pickle. Saved lists hold this name."""
+    """A placeholder for the list's definitions in an item's pickle. Saved lists refer to this name."""
 
 
 class _ItemDecoder(pickle.Unpickler):

@@ -13,7 +13,7 @@ from labkit.data._shared_bytes import SharedBytes
 Extra = TypeVar("Extra")
 
 
-def build_once_a_node(
+def build_once_per_node(
     build: Callable[[], tuple[SharedBytes, Extra]], group: Any
 ) -> tuple[SharedBytes, Extra]:
     """Each node's first rank calls `build`, and the others map its bytes. A failure raises on every rank."""
@@ -33,32 +33,32 @@ def build_once_a_node(
         distributed.all_gather_object(answers, answer, group)
         if failure:
             raise failure
-        for other, (complaint, _) in enumerate(answers):
-            if complaint:
-                raise RuntimeError(f"Rank {other} could not build or open the SharedList: {complaint}")
+        for other, (message, _) in enumerate(answers):
+            if message:
+                raise RuntimeError(f"Rank {other} could not build or open the SharedList: {message}")
         return [value for _, value in answers]
 
-    rank, nodes = distributed.get_rank(group), on_every_rank(_name_node)
+    rank, nodes = distributed.get_rank(group), on_every_rank(_node_identity)
     builder = nodes.index(nodes[rank])
-    own: list[tuple[SharedBytes, Extra]] = []
+    result: list[tuple[SharedBytes, Extra]] = []
 
-    def offer() -> tuple[bytes | str, bytes] | None:
+    def build_and_export() -> tuple[bytes | str, bytes] | None:
         if rank != builder:
             return None
-        own.append(build())
-        return own[0][0].lend(), pickle.dumps(own[0][1])
+        result.append(build())
+        return result[0][0].export(), pickle.dumps(result[0][1])
 
-    def accept() -> None:
+    def open_exported() -> None:
         if rank != builder:
-            own.append((SharedBytes.borrow(lent), pickle.loads(extra)))
+            result.append((SharedBytes.open_exported(exported), pickle.loads(extra)))
 
-    lent, extra = on_every_rank(offer)[builder]
-    on_every_rank(accept)  # the builder must keep its descriptor until all have opened it
-    return own[0]
+    exported, extra = on_every_rank(build_and_export)[builder]
+    on_every_rank(open_exported)  # the builder must keep its descriptor until all have opened it
+    return result[0]
 
 
-def _name_node() -> str:
-    """The same for processes that can open each other's descriptors, which containers cannot."""
+def _node_identity() -> str:
+    """Equal for processes that can open each other's descriptors. It differs between containers."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         return f"{boot} {os.readlink('/proc/self/ns/pid')} {os.geteuid()}"

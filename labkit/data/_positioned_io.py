@@ -9,7 +9,7 @@ _seek_lock = threading.Lock()  # only for Windows, which has neither pread nor f
 
 
 def read_into(descriptor: int, buffer: memoryview, offset: int) -> int:
-    """Fill `buffer` and return the bytes read, which are fewer only at the end of the file."""
+    """Fill `buffer` and return how many bytes were read. That is fewer only at the end of the file."""
     filled = 0
     while filled < len(buffer) and (count := _read_some(descriptor, buffer[filled:], offset + filled)):
         filled += count

@@ -1,4 +1,4 @@
-"""Read-only bytes of which all processes map the same copy."""
+"""Read-only bytes that all processes share as one copy."""
 
 import mmap
 import os
@@ -9,13 +9,13 @@ from typing import Any, Self
 
 from labkit.data._descriptors import descriptor_from, handle_for_child, open_nameless_memory
 
-# Below this a copy costs less than two descriptors, of which a process may have only 256.
-_WORTH_SHARING = 64 * 1024
+# Smaller data is copied. Sharing takes two descriptors, and a process may be limited to 256.
+_MIN_SHARED_BYTES = 64 * 1024
 _WRITE_BUFFER = 64 * 1024
 
 
 class SharedBytes:
-    """Holds `data`, whose slices are `bytes` whether it is mapped or not."""
+    """Holds `data`. A slice of it is `bytes`, whether it is mapped or not."""
 
     def __init__(self, data: bytes | mmap.mmap, descriptor: int | None = None) -> None:
         self.data = data
@@ -29,7 +29,7 @@ class SharedBytes:
         try:
             with open(descriptor, "r+b", _WRITE_BUFFER, closefd=False) as file:
                 file.writelines(pieces)
-                if file.tell() < _WORTH_SHARING:
+                if file.tell() < _MIN_SHARED_BYTES:
                     file.seek(0)
                     return cls(file.read())
             return cls(_map_every_page(descriptor), os.dup(descriptor))
@@ -45,15 +45,15 @@ class SharedBytes:
         return cls(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), descriptor)
 
     @classmethod
-    def borrow(cls, lent: bytes | str) -> Self:
-        """The inverse of `lend`."""
-        if isinstance(lent, bytes):
-            return cls(lent)
-        descriptor = os.open(lent, os.O_RDONLY)
+    def open_exported(cls, exported: bytes | str) -> Self:
+        """The inverse of `export`."""
+        if isinstance(exported, bytes):
+            return cls(exported)
+        descriptor = os.open(exported, os.O_RDONLY)
         return cls(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), descriptor)
 
-    def lend(self) -> bytes | str:
-        """A path by which this user's other processes can open it while this one lives, or a few bytes."""
+    def export(self) -> bytes | str:
+        """A path that this user's other processes can open while this one runs, or the data if small."""
         return self.data[:] if self._descriptor is None else f"/proc/{os.getpid()}/fd/{self._descriptor}"
 
     def send(self) -> Any:

@@ -14,7 +14,8 @@ class Hdf5Dataset(Dataset[Any]):
     """Rows of one HDF5 dataset, or tuples of rows of several, such as `("images", "labels")`.
 
     Each process opens the file at its first read, and a batch may have any indices. `keys` may be left
-    out if the file has one dataset. Text is read as `str`, and `transform` is applied to each item.
+    out if the file has one dataset. Text is read as `str`, other byte strings as `bytes`, and numbers in
+    native byte order. `transform` is applied to each item.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class Hdf5Dataset(Dataset[Any]):
             self.keys = _only_key(file) if keys is None else keys if isinstance(keys, str) else tuple(keys)
             lengths = {key: _length_of(file, key) for key in self._names}
         if len(set(lengths.values())) != 1:
-            raise ValueError(f"keys must name datasets of one length, and these have {lengths}.")
+            raise ValueError(f"keys must name datasets of the same length, but their lengths are {lengths}.")
         self._length = lengths.popitem()[1]
 
     def __len__(self) -> int:
@@ -41,19 +42,20 @@ class Hdf5Dataset(Dataset[Any]):
         return self._item([column[position] for column in self._columns()])
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
-        """A batch, in the order asked for. DataLoader calls this."""
+        """A batch, in the order of `indices`. DataLoader calls this."""
         positions = [self._checked(index) for index in indices]
-        if not positions or type(self).__getitem__ is not Hdf5Dataset.__getitem__:  # a subclass has its say
+        is_overridden = type(self).__getitem__ is not Hdf5Dataset.__getitem__
+        if not positions or is_overridden:
             return [self[position] for position in positions]
         # HDF5 reads several rows at once only if they are sorted and distinct.
         distinct, order = np.unique(positions, return_inverse=True)
-        is_run = distinct[-1] - distinct[0] < len(distinct)
-        rows = slice(distinct[0], distinct[-1] + 1) if is_run else distinct
+        is_contiguous = distinct[-1] - distinct[0] < len(distinct)
+        rows = slice(distinct[0], distinct[-1] + 1) if is_contiguous else distinct
         batches = [column[rows][order] for column in self._columns()]
         return [self._item(list(map(_own_copy, parts))) for parts in zip(*batches, strict=True)]
 
     def close(self) -> None:
-        """Let go of the file, for instance to write to it. The next read opens it again."""
+        """Close the file, for instance to write to it. The next read opens it again."""
         opened, self._opened = self._opened, None
         if opened:
             opened[1].close()
@@ -63,6 +65,7 @@ class Hdf5Dataset(Dataset[Any]):
         return [self.keys] if isinstance(self.keys, str) else self.keys
 
     def _item(self, parts: list[Any]) -> Any:
+        parts = list(map(_converted, parts))
         item = parts[0] if isinstance(self.keys, str) else tuple(parts)
         return item if self.transform is None else self.transform(item)
 
@@ -76,12 +79,7 @@ class Hdf5Dataset(Dataset[Any]):
         if self._opened is None or self._opened[0] != os.getpid():
             self.close()  # a fork must not use its parent's handle
             file = self._open_file()
-            columns = [file[name] for name in self._names]
-            self._opened = (
-                os.getpid(),
-                file,
-                [c.asstr("utf-8") if h5py.check_string_dtype(c.dtype) else c for c in columns],
-            )
+            self._opened = os.getpid(), file, [file[name] for name in self._names]
         return self._opened[2]
 
     def _open_file(self) -> Any:
@@ -98,8 +96,22 @@ class Hdf5Dataset(Dataset[Any]):
         )
 
 
+def _converted(value: Any) -> Any:
+    """HDF5 stores both text and binary data as byte strings, and torch needs native byte order."""
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return bytes(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "SO":
+        return np.frompyfunc(_converted, 1, 1)(value)
+    if isinstance(value, np.ndarray | np.void):
+        return value.astype(value.dtype.newbyteorder("="), copy=False)
+    return value
+
+
 def _own_copy(row: Any) -> Any:
-    """A row that is kept must not pin its whole batch."""
+    """A view would keep its whole batch in memory."""
     return row.copy() if isinstance(row, np.ndarray) else row
 
 
@@ -112,7 +124,7 @@ def _dataset_names(file: Any) -> list[str]:
 def _only_key(file: Any) -> str:
     names = _dataset_names(file)
     if len(names) != 1:
-        raise ValueError(f"Say with keys= which datasets to read. {file.filename} has {names[:20]}.")
+        raise ValueError(f"Choose the datasets to read with keys=. {file.filename} has {names[:20]}.")
     return names[0]
 
 

@@ -1,4 +1,4 @@
-"""A stand-in for torchvision's ImageFolder whose index the workers share."""
+"""A replacement for torchvision's ImageFolder. Its workers share one list of samples."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -18,9 +18,9 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
 
     The arguments, attributes and order are those of `torchvision.datasets.ImageFolder`, but
     `samples`, `imgs` and `targets` are read-only `SharedList`s, and hidden folders and `._*` files
-    are passed over.
+    are ignored.
 
-    Either `decoder` hands `transform` an upright 8-bit RGB Pillow image. `loader`, a function from
+    With either `decoder`, `transform` gets an upright 8-bit RGB Pillow image. `loader`, a function from
     a path to a sample, replaces the decoder.
     """
 
@@ -81,7 +81,7 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
 
     @property
     def transforms(self) -> Callable[[Any, Any], tuple[Any, Any]] | None:
-        """Both transforms as one function of an image and a target, or None without either."""
+        """Both transforms as one function of an image and a target, or None if neither is set."""
         return None if self.transform is None and self.target_transform is None else self._apply_transforms
 
     def _apply_transforms(self, image: Any, target: Any) -> tuple[Any, Any]:

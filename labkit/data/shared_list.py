@@ -10,8 +10,9 @@ from itertools import repeat
 from typing import Any, Self, SupportsIndex, TypeVar, overload
 
 from labkit.data._item_codec import PICKLE_MARK, ItemEncoder, decode_item
-from labkit.data._nodes import build_once_a_node
+from labkit.data._nodes import build_once_per_node
 from labkit.data._shared_bytes import SharedBytes
+from labkit.data._tables import is_table
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -25,16 +26,22 @@ _VIEWS = ("_data", "_only_text", "_starts", "_ends")
 class SharedList(Sequence[T_co]):
     """A read-only sequence that stays one copy in memory, however many workers read it.
 
-    Reading a Python object writes its reference count, so a forked worker copies every page of a
+    Reading a Python object changes its reference count, so a forked worker copies every page of a
     `list` that it reads. Here the items are bytes in one shared buffer, and each read builds a new
     object: changing that object does not change the list.
 
-    `iterable` is read once. Its items can be anything that pickles.
+    `iterable` is read once. Its items can be anything that can be pickled.
     """
 
     def __init__(self, iterable: Iterable[T_co] = ()) -> None:
+        if is_table(iterable):
+            raise TypeError(
+                f"Iterating over a {type(iterable).__name__} gives its columns, not its rows. "
+                "Pass the rows. In pandas, use dataframe.itertuples(index=False, name=None) for tuples, "
+                'or dataframe.to_dict("records") for dicts.'
+            )
         encoder = ItemEncoder()
-        self._attach(SharedBytes.join(_lay_out(_encode_each(iter(iterable), encoder))))
+        self._attach(SharedBytes.join(_buffer_pieces(_encode_each(iter(iterable), encoder))))
         self._definitions = tuple(encoder.definitions)
 
     @classmethod
@@ -45,17 +52,19 @@ class SharedList(Sequence[T_co]):
         job it is `SharedList(items())`.
         """
         if not callable(items):
-            raise TypeError("Pass a function that gives the items, so that only one rank has to make them.")
+            raise TypeError(
+                "Pass a function that returns the items, so that only one rank has to build them."
+            )
 
         def build() -> tuple[SharedBytes, tuple[Any, ...]]:
             built = cls(items())
             return built._shared, built._definitions
 
-        shared, definitions = build_once_a_node(build, group)
-        items_here: SharedList[T_co] = cls.__new__(cls)
-        items_here._attach(shared)
-        items_here._definitions = definitions
-        return items_here
+        shared, definitions = build_once_per_node(build, group)
+        result: SharedList[T_co] = cls.__new__(cls)
+        result._attach(shared)
+        result._definitions = definitions
+        return result
 
     def _attach(self, shared: SharedBytes) -> None:
         footer_start = len(shared.data) - _FOOTER.size
@@ -105,7 +114,7 @@ class SharedList(Sequence[T_co]):
     def _slice(self, which: slice) -> "SharedList[T_co]":
         # Not a list, or `paths[:split]` would bring the leak back.
         part: SharedList[T_co] = SharedList.__new__(SharedList)
-        part._attach(SharedBytes.join(_lay_out(self._encoded_items(which))))
+        part._attach(SharedBytes.join(_buffer_pieces(self._encoded_items(which))))
         part._definitions = self._definitions
         return part
 
@@ -147,13 +156,13 @@ def _encode_each(items: Iterator[object], encoder: ItemEncoder) -> Iterator[byte
             encoded = encoder.encode(item)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise TypeError(
-                f"Item {position} ({type(item).__name__}) cannot go in a SharedList, because it does "
-                f"not pickle: {error}. Store plain data instead, such as the path of an open file."
+                f"Item {position} ({type(item).__name__}) cannot go in a SharedList, because it cannot "
+                f"be pickled: {error}. Store plain data instead, such as the path of an open file."
             ) from error
         yield encoded
 
 
-def _lay_out(encoded_items: Iterable[bytes]) -> Iterator[bytes | memoryview]:
+def _buffer_pieces(encoded_items: Iterable[bytes]) -> Iterator[bytes | memoryview]:
     offsets = array("Q", [0])
     end = 0
     only_text = True

@@ -23,7 +23,7 @@ _BINARY = getattr(os, "O_BINARY", 0)
 
 
 class TensorSpool:
-    """Collects tensors in a file instead of in memory, and reads each back when it is asked for.
+    """Collects tensors in a file instead of in memory, and reads each one back on demand.
 
     With a `path`, a new file is created, or an existing spool is opened and `append` adds to its
     end. Without one the spool is temporary, and leaves nothing behind.
@@ -48,21 +48,21 @@ class TensorSpool:
         self._opening_pid = os.getpid()
         self._is_writer = False
         self._append_lock = threading.Lock()
-        self._offsets = array("Q", [spool_format.FIRST_RECORD])  # each record's start, then the end
+        self._offsets = array("Q", [spool_format.FIRST_ENTRY])  # each entry's start, then the end
         try:
             if writable and os.fstat(descriptor).st_size == 0:
                 spool_format.write_header(descriptor)
             spool_format.check_header(descriptor, self._name)
-            self._index_new_records()
+            self._index_new_entries()
         except BaseException:
             self._closer()
             raise
 
-    def _index_new_records(self) -> None:
-        self._offsets.extend(spool_format.record_ends(self._descriptor, self._offsets[-1], self._name))
+    def _index_new_entries(self) -> None:
+        self._offsets.extend(spool_format.entry_ends(self._descriptor, self._offsets[-1], self._name))
 
     def append(self, tensor: torch.Tensor) -> None:
-        """Write `tensor`'s values, and keep no reference to it. They survive a kill once this returns."""
+        """Write `tensor`'s values, and keep no reference to it. After this, a kill cannot lose them."""
         spool_format.check_storable(tensor)
         if os.getpid() != self._opening_pid:
             raise RuntimeError(
@@ -74,7 +74,7 @@ class TensorSpool:
             if not self._is_writer:
                 self._become_writer()
             try:
-                self._offsets.append(spool_format.write_record(self._descriptor, self._offsets[-1], tensor))
+                self._offsets.append(spool_format.write_entry(self._descriptor, self._offsets[-1], tensor))
             except BaseException as error:
                 os.ftruncate(self._descriptor, self._offsets[-1])
                 if not isinstance(error, OSError):
@@ -92,8 +92,8 @@ class TensorSpool:
             raise RuntimeError(
                 f"Another TensorSpool is appending to {self._name}. Close that one, or choose another path."
             )
-        self._index_new_records()
-        os.ftruncate(self._descriptor, self._offsets[-1])  # what a killed writer left unfinished
+        self._index_new_entries()
+        os.ftruncate(self._descriptor, self._offsets[-1])  # drops the unfinished entry of a killed writer
         self._is_writer = True
 
     def __len__(self) -> int:
@@ -111,7 +111,7 @@ class TensorSpool:
         position = operator.index(index)
         if not -length <= position < length:
             raise IndexError(f"Index {position} is out of range for a TensorSpool of {length} tensors.")
-        return spool_format.read_record(self._descriptor, self._offsets[position % length], self._name)
+        return spool_format.read_entry(self._descriptor, self._offsets[position % length], self._name)
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return map(self.__getitem__, range(len(self)))
@@ -169,7 +169,7 @@ def _try_lock(descriptor: int) -> bool:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            # Any other error is a file system without locks, as some clusters have.
+            # Any other error means a file system without locks, as on some clusters.
             return not isinstance(error, BlockingIOError)
     return True
 

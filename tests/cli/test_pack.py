@@ -10,3 +10,11 @@ def test_packs_counts_what_it_skips_and_stops_in_one_line(shell):
     assert "3 records" in packed.stdout and "skipped 1" in packed.stdout
     store = RecordStore(shell.folder / "store")
     assert (list(store), store.skipped) == ([{"a": 1}, 2, 3], 1)
+
+
+def test_names_the_files_that_it_does_not_read(shell):
+    (shell.folder / "corpus").mkdir()
+    for name in ("a.jsonl", "b.jsonl.zst"):
+        (shell.folder / "corpus" / name).write_text("1\n2\n")
+    packed = shell.run("pack", "corpus", "--out", "store")
+    assert "2 records" in packed.stdout and "corpus/b.jsonl.zst" in packed.stderr

@@ -24,6 +24,27 @@ def test_batch_may_be_unsorted_and_repeated(path, indices):
     assert dataset.__getitems__(indices) == [dataset[index] for index in indices] == expected
 
 
+def test_byte_strings_are_text_if_they_can_be(path):
+    with h5py.File(path, "r+") as file:
+        file["fixed"] = np.array([b"\xff\xd8\xff", "né".encode()])
+        file["variable"] = [b"\xff\xd8\xff", "né".encode()]
+        file["pairs"] = np.array([[b"a", b"\xff"]] * 2)
+    dataset = Hdf5Dataset(path, ("fixed", "variable", "pairs"), lambda row: (*row[:2], row[2].tolist()))
+    expected = [(b"\xff\xd8\xff", b"\xff\xd8\xff", ["a", b"\xff"]), ("né", "né", ["a", b"\xff"])]
+    assert repr(dataset.__getitems__([0, 1])) == repr(list(dataset)) == repr(expected)
+
+
+def test_big_endian_rows_come_in_native_order(path):
+    with h5py.File(path, "r+") as file:
+        file["rows"] = np.array([[1.5, 2], [3, 4]], ">f4")
+        file["labels"] = np.array([1, 258], ">i2")
+        file["fields"] = np.array([([1, 2],), ([3, 4],)], [("box", ">i4", 2)])
+    dataset = Hdf5Dataset(path, ("rows", "labels", "fields"), lambda row: (*row[:2], row[2]["box"]))
+    batch = next(iter(DataLoader(dataset, 2)))
+    assert [part.tolist() for part in batch] == [[[1.5, 2], [3, 4]], [1, 258], [[1, 2], [3, 4]]]
+    assert all(part.dtype.isnative for part in dataset[1])
+
+
 def test_rows_own_their_memory(path):
     first, second = Hdf5Dataset(path, "images").__getitems__([1, 1])
     assert first.base is None and not np.shares_memory(first, second)
@@ -57,7 +78,7 @@ def test_file_is_opened_lazily(path):
 
 @pytest.mark.parametrize(
     ("keys", "advice"),
-    [(None, "keys="), ("meta", "It has .*meta/names"), (["images", "short"], "one length")],
+    [(None, "keys="), ("meta", "It has .*meta/names"), (["images", "short"], "same length")],
 )
 def test_wrong_keys_are_explained(path, keys, advice):
     with pytest.raises(ValueError, match=advice):

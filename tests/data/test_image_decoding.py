@@ -80,6 +80,28 @@ def test_sixteen_bits_are_scaled(folder, read, pixels, extension):
     assert_shows(read(), pixels)
 
 
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        GREY.astype(np.float32) / 255,
+        GREY.astype(np.float64) / 255,
+        COLOUR.astype(np.float32) / 255,
+        GREY.astype(np.int32) * 1000,
+        GREY.astype(np.int16) - 100,
+    ],
+    ids=["float", "double", "float colour", "32 bits", "signed"],
+)
+def test_pixels_of_unknown_range_are_refused(folder, read, pixels):
+    cv2.imwrite(str(folder / "x.tif"), pixels, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
+    with pytest.raises(OSError, match=r"x\.tif.*loader="):
+        read()
+
+
+def test_32_bit_pixels_that_fit_in_8_bits_are_kept(folder, read):
+    Image.fromarray(GREY.astype(np.int32)).save(folder / "x.tif")
+    assert_shows(read(), GREY)
+
+
 @pytest.mark.parametrize("extension", ["jpg", "png", "tif", "webp"])
 @pytest.mark.parametrize("orientation", STORED)
 def test_pictures_come_out_upright(folder, read, orientation, extension):

@@ -32,6 +32,7 @@ def store(tmp_path, monkeypatch):
     return pack(({"id": index} for index in range(100)), tmp_path / "store")
 
 
+@pytest.mark.filterwarnings("ignore:The source has no records")
 @settings(derandomize=True, deadline=None)
 @given(st.lists(VALUES.map(json.dumps) | NUMBERS, max_size=8), st.booleans())
 @example(["NaN", "[-Infinity]", "-0", "-0.0", "1e999", str(2**64), str(-(2**63) - 1), '{"a":1,"a":2}'], False)
@@ -42,6 +43,7 @@ def test_reads_back_what_json_loads_gives(tmp_path_factory, texts, compress):
     (folder / "a.jsonl").write_text("\n".join(texts))
     (folder / "a.json").write_text(f"[{','.join(texts)}]")
     for source in (folder / "a.jsonl", folder / "a.json", iter(expected)):
+        (folder / "store").unlink(missing_ok=True)  # an empty store does not replace another
         assert repr(list(pack(source, folder / "store", compress=compress))) == repr(expected)  # NaN, -0.0
 
 
@@ -63,7 +65,7 @@ def test_workers_of_any_start_method(store, start):
 
 def test_pickles_as_its_path_and_applies_the_transform(store):
     pickled = pickle.dumps(RecordStore(store.path, transform=len))
-    assert len(pickled) < len(store.path) + 150
+    assert len(pickled) < len(store.path) + 200
     assert pickle.loads(pickled)[5] == 1
 
 
@@ -133,6 +135,25 @@ def test_failed_pack_leaves_the_old_store_and_nothing_else(store, tmp_path, fate
     for stray in set(tmp_path.iterdir()) - {Path(store.path)}:  # only without O_TMPFILE
         with pytest.raises(ValueError, match="cut short"):
             RecordStore(stray)
+
+
+@pytest.mark.parametrize("ids", [range(5), range(500), [*range(50), 51, 50, *range(52, 100)]])
+def test_pickle_refuses_a_different_store_at_its_path(store, ids):
+    sent = pickle.dumps(store)  # as for a spawned worker
+    pack(({"id": index} for index in ids), store.path)
+    received = pickle.loads(sent)
+    for copy in (received, pickle.loads(pickle.dumps(received))):
+        with pytest.raises(ValueError, match=r"was replaced.*Open it again"):
+            copy[99]
+    pack(store, store.path)
+    assert list(pickle.loads(sent)) == list(store)
+
+
+def test_pickle_without_a_fingerprint_still_loads(store):
+    older = RecordStore.__new__(RecordStore)
+    older.__setstate__({"path": store.path, "transform": None})
+    assert older[99] == {"id": 99}
+    assert pickle.loads(pickle.dumps(RecordStore(FIXTURES / "store-1.arrow")))[2] is None
 
 
 def test_open_store_outlives_a_repack(store):

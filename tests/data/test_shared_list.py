@@ -9,7 +9,9 @@ from collections.abc import Sequence
 
 import cloudpickle
 import numpy as np
+import pandas
 import psutil
+import pyarrow
 import pytest
 import torch
 from hypothesis import given, settings
@@ -83,6 +85,15 @@ def test_other_indices_are_refused(index):
 def test_an_item_that_does_not_pickle_is_named():
     with pytest.raises(TypeError, match=r"Item 1 \(dict\).*lock"):
         SharedList(["a", {"guard": threading.Lock()}])
+
+
+@pytest.mark.parametrize("table", [pandas.DataFrame, pyarrow.table])
+def test_a_table_is_refused_with_a_way_to_pass_its_rows(table):
+    columns = {"path": ["a.jpg", "b.jpg"], "label": [0, 1]}
+    with pytest.raises(TypeError, match=r"not its rows.*itertuples\(index=False, name=None\)"):
+        SharedList(table(columns))
+    rows = pandas.DataFrame(columns).itertuples(index=False, name=None)
+    assert SharedList(rows) == [("a.jpg", 0), ("b.jpg", 1)]
 
 
 def test_the_iterables_own_error_passes_through():

@@ -1,1 +1,1 @@
-"""Records on disk: reading JSON as people save it, and the store that it is packed into."""
+"""Records on disk: read JSON files, pack their records into a store, and read that store."""

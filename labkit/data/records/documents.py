@@ -1,28 +1,39 @@
-"""JSON arrays and documents, read a record at a time, so that their size does not matter."""
+"""Read JSON arrays and documents one record at a time, so that files of any size fit in memory.
+
+ijson cannot do this job: it refuses NaN and Infinity, and its C parser also refuses large integers.
+"""
 
 import json
 import re
 from collections.abc import Iterator
 
 from labkit.data.records.chunk import CHUNK_BYTES, Chunk, Options
-from labkit.data.records.lines import BETWEEN_RECORDS
-from labkit.data.records.text import UNDECODABLE, Text
-from labkit.data.records.values import MOST_CHARACTERS, MOST_NESTING, TOO_DEEP, TOO_LARGE, compact, explain
+from labkit.data.records.text import UNDECODABLE, TextFile
+from labkit.data.records.values import (
+    MAX_CHARACTERS,
+    MAX_NESTING,
+    TOO_DEEP,
+    TOO_LARGE,
+    WHITESPACE,
+    compact,
+    explain,
+)
 
 _SPACE = re.compile(r"[ \t\n]*")
-_SEPARATORS = re.compile(f"[{BETWEEN_RECORDS}]*")
-_LOOKAHEAD = 32  # a number or an escape that ends this near the buffer's end may go on beyond it
+_SPACE_BETWEEN_DOCUMENTS = re.compile(f"[{WHITESPACE}]*")
+_SPACE_IN_LINE = re.compile(r"[ \t]*")
+_LOOKAHEAD = 32  # a number or an escape that ends this close to the buffer's end may continue after it
 _decode = json.JSONDecoder().raw_decode
 
 
-class _Broken(Exception):
+class _Unreadable(Exception):
     """Nothing after this point can be read."""
 
 
 class _Cursor:
-    def __init__(self, text: Text) -> None:
-        self.text = text
-        self._buffer, self._at = "", 0
+    def __init__(self, head: str, file: TextFile) -> None:
+        self._file = file
+        self._buffer, self._at = head, 0
         self._line, self._counted_to = 1, 0
 
     @property
@@ -35,14 +46,14 @@ class _Cursor:
         """The next character that is not space, or "" at the end."""
         while True:
             self._at = space.match(self._buffer, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._buffer) or not self._read_on():
+            if self._at < len(self._buffer) or not self._read_more():
                 return self._buffer[self._at : self._at + 1]
 
     def take(self, expected: str) -> str:
         found = self.peek()
         if not found or found not in expected:
             wanted = " or ".join(map(repr, expected))
-            raise _Broken(
+            raise _Unreadable(
                 f"this is not JSON (expected {wanted}, found {repr(found) if found else 'the end'})"
             )
         self._at += 1
@@ -54,25 +65,43 @@ class _Cursor:
         while True:
             try:
                 _, end = _decode(self._buffer, self._at)
-                if end + _LOOKAHEAD < len(self._buffer) or not self._read_on():
+                if end + _LOOKAHEAD < len(self._buffer) or not self._read_more():
                     start, self._at = self._at, end
                     return self._buffer[start:end]
             except json.JSONDecodeError as error:
-                may_go_on = error.msg.startswith("Unterminated") or error.pos + _LOOKAHEAD > len(self._buffer)
-                if may_go_on and len(self._buffer) - self._at > MOST_CHARACTERS:
-                    raise _Broken(
+                may_continue = error.msg.startswith("Unterminated") or error.pos + _LOOKAHEAD > len(
+                    self._buffer
+                )
+                if may_continue and len(self._buffer) - self._at > MAX_CHARACTERS:
+                    raise _Unreadable(
                         f"{TOO_LARGE}; if it holds the records, name their key with --key (key=)"
                     ) from None
-                if not (may_go_on and self._read_on()):
+                if not (may_continue and self._read_more()):
                     self._at = error.pos
-                    raise _Broken(explain(error)) from None
+                    raise _Unreadable(explain(error)) from None
             except RecursionError:
-                raise _Broken(TOO_DEEP) from None
+                raise _Unreadable(TOO_DEEP) from None
             except ValueError as error:  # an integer of more digits than Python converts
-                raise _Broken(str(error)) from None
+                raise _Unreadable(str(error)) from None
+
+    def check_end_of_value(self, source: str, is_top_level: bool) -> None:
+        """`json` stops where a value can end, so it would read `007` as 0, and `1 2` as two values."""
+        if source.endswith(("}", "]")):
+            return
+        if is_top_level:
+            is_complete = self.peek(_SPACE_IN_LINE) == "\n" or not (
+                self.peek(_SPACE_IN_LINE) or self._file.damage
+            )
+        else:
+            is_complete = not source[-1].isdigit() or self._buffer.startswith(tuple(" \t\n,]"), self._at)
+        if not is_complete:
+            found = self._buffer[self._at : self._at + 20].partition("\n")[0]
+            raise _Unreadable(
+                f"this is not JSON ({repr(found) if found else 'the end'} follows {source[-20:]})"
+            )
 
     def entries(self, opening: str, closing: str) -> Iterator[None]:
-        """Stops before each entry of an array or object; the caller consumes it."""
+        """Stops before each entry of an array or object; the caller reads it."""
         self.take(opening)
         if self.peek() == closing:
             self.take(closing)
@@ -81,21 +110,23 @@ class _Cursor:
         while self.take("," + closing) == ",":
             yield
 
-    def _read_on(self) -> bool:
+    def _read_more(self) -> bool:
         held = len(self._buffer) - self._at
-        more = self.text.read(max(CHUNK_BYTES, min(3 * held, MOST_CHARACTERS - held)))
+        more = self._file.read(max(CHUNK_BYTES, min(3 * held, MAX_CHARACTERS - held)))
         if more:
             self._line = self.line
             self._buffer, self._at, self._counted_to = self._buffer[self._at :] + more, 0, 0
         return bool(more)
 
 
-def read_documents(text: Text, path: str, options: Options) -> Iterator[Chunk]:
-    cursor, chunk, size = _Cursor(text), Chunk(), 0
+def read_documents(head: str, file: TextFile, options: Options, is_one_array: bool) -> Iterator[Chunk]:
+    """`head` is the text that was already read from `file`."""
+    cursor, chunk, size, path = _Cursor(head, file), Chunk(), 0, file.path
     try:
-        for _ in _records(cursor, options.key):
+        for _ in _records(cursor, options.key, is_one_array, path):
             cursor.peek()
             place, source = f"{path}, line {cursor.line}", cursor.value()
+            cursor.check_end_of_value(source, is_top_level=options.key is None and not is_one_array)
             if UNDECODABLE in source:
                 bad_line = cursor.line - source.count("\n", source.index(UNDECODABLE))
                 chunk.reject_encoding(f"{path}, line {bad_line}", options)
@@ -107,45 +138,51 @@ def read_documents(text: Text, path: str, options: Options) -> Iterator[Chunk]:
             if (size := size + len(source)) >= CHUNK_BYTES:
                 yield chunk
                 chunk, size = Chunk(), 0
-        if text.damage:
-            raise _Broken
-    except _Broken as error:
-        chunk.reject(f"{path}, line {cursor.line}", text.damage or str(error), options, rest_too=True)
+        if file.damage:
+            raise _Unreadable
+    except _Unreadable as error:
+        chunk.reject(f"{path}, line {cursor.line}", file.damage or str(error), options, rest_of_file=True)
     yield chunk
 
 
-def _records(cursor: _Cursor, key: str | None) -> Iterator[None]:
+def _records(cursor: _Cursor, key: str | None, is_one_array: bool, path: str) -> Iterator[None]:
     """Stops before each record."""
-    while first := cursor.peek(_SEPARATORS):
+    while cursor.peek(_SPACE_BETWEEN_DOCUMENTS):
         if key is not None:
             yield from _records_under(cursor, key)
-        elif first == "[":
-            line = cursor.line
+        elif is_one_array:
             yield from cursor.entries("[", "]")
-            if cursor.line == line and cursor.peek(_SEPARATORS) == "[":
-                raise _Broken(
-                    "several arrays follow each other; if each line is a record, name the file .jsonl"
+            if (following := cursor.peek(_SPACE_BETWEEN_DOCUMENTS)) in ("[", "{"):
+                # --skip-bad must not pass this: the elements that were read may not be the records.
+                raise ValueError(
+                    f"{path}, line {cursor.line}: another value follows a large array. "
+                    "If each line is a record, name the file .jsonl. "
+                    "If the elements are the records, put each array in its own file."
                 )
+            if following:
+                raise _Unreadable(f"this is not JSON ({following!r} follows the array)")
         else:
             yield
+            if (following := cursor.peek(_SPACE_IN_LINE)) not in ("", *WHITESPACE, "[", "{"):
+                raise _Unreadable(f"this is not JSON ({following!r} follows a record on its line)")
 
 
 def _records_under(cursor: _Cursor, key: str) -> Iterator[None]:
     if cursor.peek() != "{":
-        raise _Broken(f"this is not an object, so it has no key {key!r}; check --key (key=)")
+        raise _Unreadable(f"this is not an object, so it has no key {key!r}; check --key (key=)")
     names: list[str] = []
     is_found = False
     for _ in cursor.entries("{", "}"):
         name = _name(cursor)
         if name == key and not is_found:
             if cursor.peek() != "[":
-                raise _Broken(
-                    f"the key {key!r} does not hold an array; reach deeper with dots, as in {key}.items"
+                raise _Unreadable(
+                    f"the key {key!r} does not hold an array; name a nested key with dots, as in {key}.items"
                 )
             is_found = True
             yield from cursor.entries("[", "]")
         elif name == key:
-            raise _Broken(f"the key {key!r} occurs twice")
+            raise _Unreadable(f"the key {key!r} occurs twice")
         elif key.startswith(f"{name}.") and cursor.peek() == "{" and not is_found:
             is_found = True
             yield from _records_under(cursor, key[len(name) + 1 :])
@@ -153,7 +190,7 @@ def _records_under(cursor: _Cursor, key: str) -> Iterator[None]:
             names = [*names[:11], name]
             _skip(cursor, 0)
     if not is_found:
-        raise _Broken(f"there is no key {key!r} (--key) among {names}")
+        raise _Unreadable(f"there is no key {key!r} (--key) among {names}")
 
 
 def _name(cursor: _Cursor) -> str:
@@ -165,11 +202,11 @@ def _name(cursor: _Cursor) -> str:
 
 
 def _skip(cursor: _Cursor, depth: int) -> None:
-    """What stands beside the records may be as large as they are."""
+    """Skips a value piece by piece, because it may be as large as the array of records."""
     if cursor.peek() == "[":
         for _ in cursor.entries("[", "]"):
             cursor.value()
-    elif cursor.peek() == "{" and depth < MOST_NESTING:
+    elif cursor.peek() == "{" and depth < MAX_NESTING:
         for _ in cursor.entries("{", "}"):
             _name(cursor)
             _skip(cursor, depth + 1)

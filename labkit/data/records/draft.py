@@ -1,4 +1,4 @@
-"""A file that takes its place only once it is whole."""
+"""Write a draft of a file, and move it to its path only when it is complete."""
 
 import contextlib
 import os

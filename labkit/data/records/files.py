@@ -1,54 +1,50 @@
-"""Tell what kind of JSON a file holds, and divide files into jobs of about the same size."""
+"""Divide files into jobs of about the same size."""
 
-import contextlib
-import itertools
-import json
 import os
-import re
 import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from labkit.data.records.chunk import CHUNK_BYTES, Chunk, Options
 from labkit.data.records.documents import read_documents
-from labkit.data.records.lines import BETWEEN_RECORDS, cut_lines, values_on
-from labkit.data.records.text import GZIP_MAGIC, Text
+from labkit.data.records.lines import Lines, cut_lines
+from labkit.data.records.structure import Structure, describe_not_json, find_structure
+from labkit.data.records.text import GZIP_MAGIC, TextFile
 
-_LINES_NAME = re.compile(r"\.(jsonl|jsonlines|ndjson)(\.gz|\.gzip)?$", re.IGNORECASE)
-_LINE = re.compile(r"^.*\S.*$", re.MULTILINE)
-_LARGEST_WHOLE_FILE = 12_000_000
+_MAX_SMALL_FILE = 12_000_000
+_COST_OF_OPENING = 1000  # in bytes of text that take as long to parse
 
-Job = Chunk | Callable[[], "Chunk | Files"]  # done already, or to be done on any core
+Job = Chunk | Callable[[], "Chunk | Files"]  # a finished result, or work for any process
 
 
 @dataclass(frozen=True)
 class Files:
-    """Files that are small enough to be read in one go."""
+    """Files that are small enough for one job."""
 
     paths: list[str]
     options: Options
 
     def __call__(self) -> "Chunk | Files":
-        """Gives itself back if the files inflate to far more than they said."""
+        """Returns itself if the files are far larger than expected. The caller then reads them in parts."""
         chunk, size = Chunk(), 0
         for part in self.read_in_parts():
             chunk.extend(part)
-            if (size := size + sum(map(len, part.records))) > 2 * _LARGEST_WHOLE_FILE:
+            if (size := size + sum(map(len, part.records))) > 2 * _MAX_SMALL_FILE:
                 return self
         return chunk
 
     def read_in_parts(self) -> Iterator[Chunk]:
         for path in self.paths:
             for job in _jobs_of(path, self.options):
-                yield job if isinstance(job, Chunk) else job()  # type: ignore[misc]
+                yield job if isinstance(job, Chunk) else job()
 
 
 def plan(paths: list[str], options: Options) -> Iterator[Job]:
     group: list[str] = []
     total = 0
     for path in paths:
-        size = _inflated_size(path)
-        is_large = size is None or size > _LARGEST_WHOLE_FILE
+        size = _uncompressed_size(path)
+        is_large = size is None or size > _MAX_SMALL_FILE
         if group and (is_large or total >= CHUNK_BYTES):
             yield Files(group, options)
             group, total = [], 0
@@ -56,13 +52,13 @@ def plan(paths: list[str], options: Options) -> Iterator[Job]:
             yield from _jobs_of(path, options)
         else:
             group.append(path)
-            total += (size or 0) + 1000  # opening it costs something too
+            total += (size or 0) + _COST_OF_OPENING
     if group:
         yield Files(group, options)
 
 
-def _inflated_size(path: str) -> int | None:
-    """None for a pipe. For gzip a guess, since it tells only its last member's size, modulo 4 GB."""
+def _uncompressed_size(path: str) -> int | None:
+    """None for a pipe. For gzip it can be too low: gzip stores only its last member's size, modulo 4 GB."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode) or os.path.abspath(path).startswith(
         ("/dev/fd/", "/dev/stdin", "/proc/")
@@ -75,41 +71,18 @@ def _inflated_size(path: str) -> int | None:
         return max(int.from_bytes(file.read(4), "little"), status.st_size)
 
 
-def _jobs_of(path: str, options: Options) -> Iterator[Job]:
-    with Text(path, options.encoding) as text:
-        head = text.read(CHUNK_BYTES)
-        text.unread(head)
-        is_lines = options.key is None and _is_json_lines(
-            head, bool(_LINES_NAME.search(path)), text.has_ended
-        )
-        done = 0
-        for job in (cut_lines if is_lines else read_documents)(text, path, options):
+def _jobs_of(path: str, options: Options) -> Iterator[Lines | Chunk]:
+    with TextFile(path, options.encoding) as file:
+        head = file.read(CHUNK_BYTES)
+        structure = find_structure(head, path, is_whole_file=len(head) < CHUNK_BYTES and not file.damage)
+        if structure is None:
+            raise ValueError(describe_not_json(head, path))
+        if structure is Structure.LINES and options.key is None:
+            jobs = cut_lines(head, file, options)
+        else:
+            jobs = read_documents(head, file, options, is_one_array=structure is Structure.ARRAY)
+        counted = 0
+        for job in jobs:
             yield job
-            yield Chunk(source_bytes=text.position() - done)
-            done = text.position()
-
-
-def _is_json_lines(head: str, is_named_so: bool, is_whole: bool) -> bool:
-    head = head.lstrip(BETWEEN_RECORDS)
-    lines = [match[0] for match in itertools.islice(_LINE.finditer(head), 20)]
-    if len(lines) <= 1:
-        return is_named_so or not head.startswith(("[", "{"))
-    if _stands_alone(lines[0]):
-        return True
-    # The first record is spread over lines, or it is damaged.
-    try:
-        json.JSONDecoder().raw_decode(head)
-        return False
-    except json.JSONDecodeError as error:
-        if not is_whole and error.pos > len(head) - len(head.rpartition("\n")[2]) - 2:
-            return False
-    except (ValueError, RecursionError):
-        pass
-    alone = sum(line.startswith(("{", "[")) and _stands_alone(line) for line in lines[1:])
-    return lines[0].strip() not in ("[", "{") and (is_named_so or 2 * alone > len(lines) - 1)
-
-
-def _stands_alone(line: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return bool(values_on(line))
-    return False
+            yield Chunk(source_bytes=file.bytes_read() - counted)
+            counted = file.bytes_read()

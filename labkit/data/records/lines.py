@@ -1,15 +1,12 @@
-"""JSON Lines: cut into blocks here, and parsed block by block on any core."""
+"""JSON Lines: cut the text into blocks of whole lines, which any process can parse."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from labkit.data.records.chunk import CHUNK_BYTES, Chunk, Options
-from labkit.data.records.text import UNDECODABLE, Text
-from labkit.data.records.values import MOST_CHARACTERS, TOO_DEEP, TOO_LARGE, compact, explain, serialize
-
-# Joined files leave their byte-order marks, and a crash leaves zeros; \x1e and \x1a are old separators.
-BETWEEN_RECORDS = " \t\n\ufeff\x00\x1a\x1e"
+from labkit.data.records.text import UNDECODABLE, TextFile
+from labkit.data.records.values import MAX_CHARACTERS, TOO_LARGE, compact, explain, serialize, values_on_line
 
 
 @dataclass(frozen=True)
@@ -26,56 +23,42 @@ class Lines:
                 if line:
                     chunk.records.append(compact(line))
             except ValueError:
-                self._take_with_care(line, f"{self.path}, line {number}", chunk)
+                self._add_several_or_reject(line, f"{self.path}, line {number}", chunk)
         return chunk
 
-    def _take_with_care(self, line: str, place: str, chunk: Chunk) -> None:
+    def _add_several_or_reject(self, line: str, place: str, chunk: Chunk) -> None:
         if UNDECODABLE in line:
             chunk.reject_encoding(place, self.options)
             return
         try:
-            chunk.records += list(map(serialize, values_on(line)))
+            chunk.records += list(map(serialize, values_on_line(line)))
         except json.JSONDecodeError as error:
             chunk.reject(place, f"{explain(error)}, at column {error.colno}", self.options)
         except ValueError as error:
             chunk.reject(place, str(error), self.options)
 
 
-def values_on(line: str) -> list[object]:
-    """There are several where files without a final newline were joined."""
-    if len(line) > MOST_CHARACTERS:
-        raise ValueError(TOO_LARGE)
-    values: list[object] = []
-    position, decode = 0, json.JSONDecoder().raw_decode
-    while True:
-        while position < len(line) and line[position] in BETWEEN_RECORDS:
-            position += 1
-        if position == len(line):
-            return values
-        if values and not (line[position] in "{[" and isinstance(values[-1], dict | list)):
-            raise json.JSONDecodeError("Extra data", line, position)
-        try:
-            value, position = decode(line, position)
-        except RecursionError:
-            raise ValueError(TOO_DEEP) from None
-        values.append(value)
-
-
-def cut_lines(text: Text, path: str, options: Options) -> Iterator[Lines | Chunk]:
-    number, partial, problems = 1, "", Chunk()
-    while block := text.read(CHUNK_BYTES):
-        whole, newline, rest = block.rpartition("\n")
+def cut_lines(head: str, file: TextFile, options: Options) -> Iterator[Lines | Chunk]:
+    """`head` is the text that was already read from `file`."""
+    number, block = 1, head
+    while block:
+        lines, newline, last = (block + file.readline(MAX_CHARACTERS + 1)).rpartition("\n")
         if newline:
-            yield Lines(partial + whole, path, number, options)
-            number, partial = number + whole.count("\n") + 1, rest
-        elif len(partial := partial + rest) > MOST_CHARACTERS:
-            problems.reject(f"{path}, line {number}", TOO_LARGE, options)
-            partial = ""
-            while (block := text.read(CHUNK_BYTES)) and "\n" not in block:
-                pass
-            text.unread(block[block.find("\n") :])
-    if text.damage:
-        problems.reject(f"{path}, line {number}", text.damage, options, rest_too=True)
-    elif partial:
-        yield Lines(partial, path, number, options)
-    yield problems
+            yield Lines(lines, file.path, number, options)
+            number += lines.count("\n") + 1
+        if len(last) > MAX_CHARACTERS:
+            yield _rejected(f"{file.path}, line {number}", TOO_LARGE, options)
+            while last and not last.endswith("\n"):
+                last = file.readline(CHUNK_BYTES)
+            number += 1
+        elif last and not file.damage:  # the file ends without a newline
+            yield Lines(last, file.path, number, options)
+        block = file.read(CHUNK_BYTES)
+    if file.damage:
+        yield _rejected(f"{file.path}, line {number}", file.damage, options, rest_of_file=True)
+
+
+def _rejected(place: str, reason: str, options: Options, rest_of_file: bool = False) -> Chunk:
+    chunk = Chunk()
+    chunk.reject(place, reason, options, rest_of_file)
+    return chunk

@@ -1,4 +1,4 @@
-"""A store's file, mapped: its batches as offsets and bytes."""
+"""Map a store's file into memory, and give each batch as offsets and bytes."""
 
 import base64
 import itertools
@@ -33,11 +33,12 @@ class MappedStore:
             manifest = json.loads(last[layout.MANIFEST_KEY])
             self.ends: list[int] = list(itertools.accumulate(manifest["lengths"]))
             self.skipped: int = manifest["skipped"]
+            self.fingerprint: int | None = manifest.get("fingerprint")  # older stores have none
             is_compressed = layout.COMPRESSION_KEY in metadata
             self.dictionary = base64.b64decode(metadata[layout.DICTIONARY_KEY]) if is_compressed else None
         except (pyarrow.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
             raise self.damaged(error) from None
-        # Reading ahead warms the cache for a store that fits in it, and only evicts for one that does not.
+        # Read-ahead helps if the store fits in the page cache. Otherwise it only evicts useful pages.
         if hasattr(mmap, "MADV_RANDOM") and len(self._map) > _physical_memory() / 2:
             self._map.madvise(mmap.MADV_RANDOM)
 

@@ -1,4 +1,4 @@
-"""Pack files, or any records, into a store."""
+"""Pack JSON files, or records from Python, into a store."""
 
 import codecs
 import contextlib
@@ -7,22 +7,32 @@ import itertools
 import os
 import sys
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from labkit.data._tables import is_table
 from labkit.data.records.chunk import CHUNK_BYTES, Chunk, Options
 from labkit.data.records.files import plan
 from labkit.data.records.pool import run_in_order, usable_cores
-from labkit.data.records.sources import find_files
+from labkit.data.records.sources import JSON_NAME, describe_unread, find_files
 from labkit.data.records.values import serialize
 from labkit.data.records.writer import check_target, write_store
 
 if TYPE_CHECKING:
     from labkit.data.records.store import RecordStore
 
-_WORTH_WORKERS = 1_000_000
+_MIN_BYTES_FOR_WORKERS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Packed:
+    path: str
+    count: int
+    skipped: int
+    warnings: list[str]  # about unread files, skipped records or an empty store
 
 
 def pack(
@@ -40,49 +50,53 @@ def pack(
 
     Args:
         source: A file, folder or glob; several of them; or the records themselves.
-        key: Where the records sit in each document, such as "data" or "response.items".
+        key: The key of the array of records in each document, such as "data" or "response.items".
         encoding: Needed only for files that are not UTF-8, UTF-16 or UTF-32.
-        compress: Compress each record on its own, which keeps random access.
+        compress: Compress each record separately, so that random access still works.
         skip_bad: Leave bad records out, with a warning. The store's `skipped` counts them.
-        workers: How many processes parse files. By default, one a core.
+        workers: How many processes parse files. By default, one per core.
     """
     from labkit.data.records.store import RecordStore  # the command needs no torch
 
-    _, skipped = write(source, os.fspath(out), Options(key, encoding, skip_bad), compress, workers, progress)
-    if skipped.skipped:
-        warnings.warn(describe_skipped(skipped), stacklevel=2)
-    return RecordStore(out)
+    packed = write(source, os.fspath(out), Options(key, encoding, skip_bad), compress, workers, progress)
+    for warning in packed.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return RecordStore(packed.path)
 
 
 def write(
     source: Any, out: str, options: Options, compress: bool, workers: int | None, progress: bool
-) -> tuple[int, Chunk]:
+) -> Packed:
+    out = os.path.expanduser(out)
     _check(options, workers)
     check_target(out)
     paths, records = _paths_or_records(source)
+    unread: list[str] = []
     if paths is None:
         if options.key or options.encoding:
             raise ValueError("key= and encoding= are for files, and these are records. Leave them out.")
         chunks, total = _serialized(records, options), None
     else:
-        files = [file for file in find_files(paths) if os.path.abspath(file) != os.path.abspath(out)]
-        if not files:
-            raise FileNotFoundError(
-                "No file is left to pack. Name the JSON files, and another name for the store."
-            )
+        files, unread = find_files(paths, out)
         total = sum(map(os.path.getsize, files))
         chunks = run_in_order(
-            plan(files, options), workers or (usable_cores() if total > _WORTH_WORKERS else 1)
+            plan(files, options), workers or (usable_cores() if total > _MIN_BYTES_FOR_WORKERS else 1)
         )
-    is_seen = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    # A log gets a line now and then.
-    pace: dict[str, Any] = {"delay": 1} if is_seen else {"delay": 5, "mininterval": 5}
+    is_interactive = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    # A log file gets only one line every few seconds.
+    pace: dict[str, Any] = {"delay": 1} if is_interactive else {"delay": 5, "mininterval": 5}
     bar = tqdm(total=total, desc="Packing", unit="B", unit_scale=True, disable=not progress, **pace)
     with contextlib.closing(chunks), bar:
-        return write_store(_counted(chunks, bar), out, compress)
+        count, skipped = write_store(_counted(chunks, bar), out, compress)
+    messages = [describe_unread(unread)] if unread else []
+    if not count:
+        messages.append(f"The source has no records, so the store {out} is empty.")
+    if skipped.skipped:
+        messages.append(_describe_skipped(skipped))
+    return Packed(out, count, skipped.skipped, messages)
 
 
-def describe_skipped(skipped: Chunk) -> str:
+def _describe_skipped(skipped: Chunk) -> str:
     more = skipped.skipped - len(skipped.problems)
     lines = [
         f"Skipped {skipped.skipped:,} bad {'record' if skipped.skipped == 1 else 'records'}:",
@@ -103,26 +117,31 @@ def _check(options: Options, workers: int | None) -> None:
 def _paths_or_records(source: Any) -> tuple[list[Any] | None, Iterable[Any]]:
     if isinstance(source, str | os.PathLike):
         return [source], ()
-    if isinstance(source, Mapping | bytes) or hasattr(source, "columns") or hasattr(source, "readline"):
+    if isinstance(source, Mapping | bytes) or is_table(source) or hasattr(source, "readline"):
         raise TypeError(
             f"Iterating over a {type(source).__name__} does not give records. Pass a path, or a list of "
-            'records, such as [record] or frame.to_dict("records").'
+            'records, such as [record] or dataframe.to_dict("records").'
         )
+    if isinstance(source, Collection) and all(isinstance(item, str | os.PathLike) for item in source):
+        if any(map(_names_files, itertools.islice(source, 100))):
+            return list(source), ()
+        # A mistyped path in a list must be an error, and not a store of one string.
+        if isinstance(source, list | tuple) and source:
+            raise FileNotFoundError(
+                f"There is no file or folder {str(source[0])[:200]!r}. "
+                "If these strings are records, pass iter(strings)."
+            )
     items = iter(source)
     head = list(itertools.islice(items, 1))
-    everything = itertools.chain(head, items)
-    if head and isinstance(first := head[0], str | os.PathLike):
-        # A mistyped path in a list must be an error, and not a store of one string.
-        if isinstance(source, list | tuple) and all(isinstance(item, str | os.PathLike) for item in source):
-            if not any(map(_names_files, source[:100])):
-                raise FileNotFoundError(
-                    f"There is no file or folder {str(first)[:200]!r}. "
-                    "If these strings are records, pass iter(strings)."
-                )
-            return list(source), ()
-        if not isinstance(first, str) or os.path.isfile(first):
-            return list(everything), ()
-    return None, everything
+    if head and isinstance(head[0], os.PathLike):
+        return [*head, *items], ()
+    if head and isinstance(head[0], str) and JSON_NAME.search(head[0]) and os.path.isfile(head[0]):
+        warnings.warn(
+            f"The string {head[0]!r} is packed as a record, because it comes from an iterator. "
+            "To pack the contents of the files, pass list(paths).",
+            stacklevel=4,
+        )
+    return None, itertools.chain(head, items)
 
 
 def _names_files(source: Any) -> bool:

@@ -1,7 +1,7 @@
-"""Run jobs on all cores, and hand out their results in order.
+"""Run jobs on all cores, and yield their results in order.
 
 The workers are plain Python processes. multiprocessing would either fork a kernel that has threads,
-or import the caller's script again.
+or import the caller's script again. loky's workers keep running after their parent is killed.
 """
 
 import collections
@@ -20,7 +20,7 @@ from labkit.data.records.chunk import Chunk
 from labkit.data.records.files import Files, Job
 
 _SERVE = "import sys; sys.path.append(sys.argv[1]); from labkit.data.records.pool import serve; serve()"
-_HOME = str(Path(__file__).parents[3])
+_IMPORT_ROOT = str(Path(__file__).parents[3])
 
 
 def usable_cores() -> int:
@@ -31,10 +31,10 @@ def run_in_order(jobs: Iterable[Job], workers: int) -> Generator[Chunk, None, No
     """With one worker, everything happens in this process."""
     pending: collections.deque[Job | Future[Chunk | Files]] = collections.deque()
     with contextlib.closing(_Pool(workers)) as pool:
-        for job in _ending_in_its_error(jobs):
+        for job in _with_error_as_last_job(jobs):
             pending.append(job if isinstance(job, Chunk) or workers == 1 else pool.submit(job))
             while pending and (
-                not isinstance(pending[0], Future) or sum(map(_is_heavy, pending)) > 2 * workers
+                not isinstance(pending[0], Future) or sum(map(_holds_records, pending)) > 2 * workers
             ):
                 yield from _finish(pending.popleft())
         while pending:
@@ -42,7 +42,7 @@ def run_in_order(jobs: Iterable[Job], workers: int) -> Generator[Chunk, None, No
 
 
 def serve() -> None:
-    """A worker's life. It ends with its parent, whose death closes the pipe."""
+    """The main loop of a worker. It ends when the parent exits, because that closes the pipe."""
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
             job = pickle.load(sys.stdin.buffer)
@@ -55,19 +55,19 @@ def serve() -> None:
     os._exit(0)
 
 
-def _is_heavy(job: object) -> bool:
+def _holds_records(job: object) -> bool:
     return not isinstance(job, Chunk) or bool(job.records)
 
 
-def _ending_in_its_error(jobs: Iterable[Job]) -> Iterable[Job]:
-    """So that an error in planning does not overtake one in an earlier record."""
+def _with_error_as_last_job(jobs: Iterable[Job]) -> Iterable[Job]:
+    """Delays an error from planning, so that an error in an earlier record is reported first."""
     try:
         yield from jobs
     except (ValueError, OSError) as error:
-        yield _Failure(error)
+        yield _FailingJob(error)
 
 
-class _Failure:
+class _FailingJob:
     def __init__(self, error: Exception) -> None:
         self._error = error
 
@@ -83,7 +83,7 @@ def _finish(job: "Job | Future[Chunk | Files]") -> Iterable[Chunk]:
 class _Pool:
     def __init__(self, workers: int) -> None:
         self._threads = ThreadPoolExecutor(workers)
-        self._own = threading.local()
+        self._per_thread = threading.local()
         self._processes: list[subprocess.Popen[bytes]] = []
 
     def submit(self, job: Callable[[], Chunk | Files]) -> "Future[Chunk | Files]":
@@ -99,18 +99,20 @@ class _Pool:
                 process.kill()
 
     def _run(self, job: Callable[[], Chunk | Files]) -> Any:
-        if not hasattr(self._own, "process"):
-            command = [sys.executable, "-P", "-c", _SERVE, _HOME]
+        if not hasattr(self._per_thread, "process"):
+            command = [sys.executable, "-P", "-c", _SERVE, _IMPORT_ROOT]
             pipe = subprocess.PIPE
-            self._own.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
-            self._processes.append(self._own.process)
+            self._per_thread.process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, start_new_session=True
+            )
+            self._processes.append(self._per_thread.process)
         try:
-            pickle.dump(job, self._own.process.stdin)
-            self._own.process.stdin.flush()
-            result = pickle.load(self._own.process.stdout)
+            pickle.dump(job, self._per_thread.process.stdin)
+            self._per_thread.process.stdin.flush()
+            result = pickle.load(self._per_thread.process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise OSError(
-                "A packing process has died, perhaps for want of memory. Try --workers 1."
+                "A worker process died, perhaps because memory ran out. Try --workers 1 (workers=1)."
             ) from None
         if isinstance(result, Exception):
             raise result

@@ -1,40 +1,79 @@
-"""From files, folders and globs to a list of files in a stable order."""
+"""Turn files, folders and globs into a list of files in a stable order."""
 
+import collections
 import glob
 import os
 import re
 from collections.abc import Iterable
 
 from labkit.data._folder_scan import walk_files
+from labkit.data.records.structure import HOW_TO_PACK_ROWS
 
-_JSON_NAME = re.compile(r"(\.(json|jsonl|jsonlines|ndjson)(\.gzip)?|\.gz)$", re.IGNORECASE)
-
-
-def find_files(sources: Iterable[str | os.PathLike[str]]) -> list[str]:
-    """Sources stay in the order given; what one of them matches is sorted."""
-    paths = [os.path.expanduser(source) for source in sources]
-    return [file for path in paths if not _is_macos_clutter(path) for file in _expand(path)]
+JSON_NAME = re.compile(r"(\.(json|jsonl|jsonlines|ndjson)(\.gzip)?|\.gz)$", re.IGNORECASE)
+_NAMED_PER_EXTENSION = 10
 
 
-def _expand(source: str) -> list[str]:
-    matches = [source] if os.path.exists(source) else sorted(glob.glob(source, recursive=True))
-    if not matches:
-        raise FileNotFoundError(f"There is no file or folder {source}, and it matches none. Check the path.")
-    # `**` matches a folder and also the files in it.
-    files = list(dict.fromkeys(file for match in matches for file in _files_in(match)))
+def find_files(sources: Iterable[str | os.PathLike[str]], out: str) -> tuple[list[str], list[str]]:
+    """Returns the files to read, and the other files in their folders. Neither list has the store `out`.
+
+    Sources stay in the order given. The files that one source matches are sorted.
+    """
+    files: list[str] = []
+    in_folders: list[str] = []
+    for source in map(os.path.expanduser, sources):
+        if not _is_macos_metadata(source):
+            files += _expand(source, in_folders)
+    store = os.path.abspath(out)
+    files = [file for file in files if os.path.abspath(file) != store]
     if not files:
         raise FileNotFoundError(
-            f"{source} has no .json, .jsonl, .ndjson or .gz file. Name files of other kinds with a glob."
+            "No file is left to pack. Name the JSON files, and give the store another name."
         )
-    return files
+    used = {store, *map(os.path.abspath, files)}
+    return files, [file for file in dict.fromkeys(in_folders) if os.path.abspath(file) not in used]
 
 
-def _files_in(path: str) -> list[str]:
-    if not os.path.isdir(path):
-        return [path]
-    visible = (file for file in walk_files(path) if not os.path.basename(file).startswith("."))
-    return sorted(filter(_JSON_NAME.search, visible), key=lambda file: file.split(os.sep))
+def describe_unread(files: list[str]) -> str:
+    # By extension, so that thousands of images cannot hide one file of records.
+    by_extension = collections.defaultdict(list)
+    for file in files:
+        by_extension[os.path.splitext(file)[1].lower()].append(file)
+    lines = [
+        "These files were not read, because a folder gives only its .json, .jsonl, .jsonlines, .ndjson and "
+        ".gz files. If one holds JSON, plain or gzipped, pass its path. Decompress other formats first."
+    ]
+    for extension, group in by_extension.items():
+        lines += group[:_NAMED_PER_EXTENSION]
+        if more := group[_NAMED_PER_EXTENSION:]:
+            lines.append(f"and {len(more):,} more with {extension or 'no extension'}")
+    return "\n  ".join(lines)
 
 
-def _is_macos_clutter(path: str) -> bool:
+def _expand(source: str, in_folders: list[str]) -> list[str]:
+    """Also adds every visible file in the matched folders to `in_folders`."""
+    matches = [source] if os.path.exists(source) else sorted(glob.glob(source, recursive=True))
+    if not matches:
+        raise FileNotFoundError(f"No file or folder matches {source}. Check the path.")
+    files: list[str] = []
+    for match in matches:
+        if os.path.isdir(match):
+            visible = _visible_files(match)
+            in_folders += visible
+            files += filter(JSON_NAME.search, visible)
+        else:
+            files.append(match)
+    if not files:
+        raise FileNotFoundError(
+            f"{source} has no .json, .jsonl, .jsonlines, .ndjson or .gz file. "
+            f"If its JSON files have other names, pass a glob. {HOW_TO_PACK_ROWS}"
+        )
+    return list(dict.fromkeys(files))  # `**` matches a folder and also the files in it
+
+
+def _visible_files(folder: str) -> list[str]:
+    visible = (file for file in walk_files(folder) if not os.path.basename(file).startswith("."))
+    return sorted(visible, key=lambda file: file.split(os.sep))
+
+
+def _is_macos_metadata(path: str) -> bool:
     return os.path.basename(path).startswith(("._", ".DS_Store"))

@@ -13,14 +13,14 @@ import zstandard
 from torch.utils.data import Dataset
 
 from labkit.data.records.mapped import Batch, MappedStore
-from labkit.data.records.values import parse_quickly
+from labkit.data.records.values import parse_with_msgspec
 
 
 class RecordStore(Dataset[Any]):
-    """The records that `labkit.pack` wrote, read straight from the mapped file.
+    """The records that `labkit.pack` wrote, read directly from the mapped file.
 
-    It keeps no object for a record, so workers copy nothing, and the file may be larger than RAM.
-    `transform` is applied to each record that is read. `skipped` counts the bad ones that packing left out.
+    It keeps no Python object per record, so workers copy nothing, and the file may be larger than RAM.
+    `transform` is applied to each record that is read. `skipped` counts the bad ones that were left out.
     """
 
     def __init__(self, path: str | os.PathLike[str], transform: Callable[[Any], Any] | None = None) -> None:
@@ -28,11 +28,15 @@ class RecordStore(Dataset[Any]):
         self.transform = transform
         self._open()
 
-    def _open(self) -> None:
+    def _open(self, expected: tuple[int, int | None] | None = None) -> None:
+        """`expected` is the length and the fingerprint that the store had when it was pickled."""
         self._file = MappedStore(self.path)
         self.skipped = self._file.skipped
-        self._ends = self._file.ends
-        self._length = self._ends[-1] if self._ends else 0
+        found = (self._file.ends[-1] if self._file.ends else 0, self._file.fingerprint)
+        self._length, self._fingerprint = expected or found
+        # The first read raises, not this: a DataLoader cannot report an error from a worker's start.
+        self._was_replaced = found != (expected or found)
+        self._ends = [self._length] if self._was_replaced else self._file.ends
         self._batches: list[Batch | None] = [None] * len(self._ends)
         self._zstd = None if self._file.dictionary is None else _Decompressor(self._file.dictionary)
 
@@ -51,13 +55,13 @@ class RecordStore(Dataset[Any]):
         try:
             if self._zstd:
                 encoded = self._zstd.decompress(encoded)
-            record = parse_quickly(encoded)
+            record = parse_with_msgspec(encoded)
         except (msgspec.DecodeError, zstandard.ZstdError, UnicodeError):
-            record = self._parse_with_care(encoded, index)
+            record = self._parse_with_json(encoded, index)
         return record if self.transform is None else self.transform(record)
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
-        """A batch, in the order asked for. DataLoader calls this."""
+        """A batch, in the order of `indices`. DataLoader calls this."""
         return list(map(self.__getitem__, indices))
 
     def __iter__(self) -> Iterator[Any]:
@@ -76,29 +80,44 @@ class RecordStore(Dataset[Any]):
         return position % self._length
 
     def _load(self, number: int) -> Batch:
+        if self._was_replaced:
+            raise ValueError(
+                f"{self.path} was replaced by a different store after this RecordStore opened it. "
+                "Open it again with RecordStore(path), or pack to a new name while a job reads the old store."
+            )
         batch = self._batches[number] = self._file.batch(number)
         return batch
 
-    def _parse_with_care(self, encoded: memoryview | bytes, index: int) -> Any:
+    def _parse_with_json(self, encoded: memoryview | bytes, index: int) -> Any:
         try:
             return json.loads(str(encoded, "utf-8"))
         except ValueError:
             raise self._file.damaged(f"record {index} cannot be read") from None
 
     def __getstate__(self) -> dict[str, Any]:
-        opened = ("_file", "_ends", "_length", "_batches", "_zstd", "skipped")
-        return {name: value for name, value in vars(self).items() if name not in opened}
+        opened = (
+            "_file",
+            "_ends",
+            "_length",
+            "_fingerprint",
+            "_was_replaced",
+            "_batches",
+            "_zstd",
+            "skipped",
+        )
+        state = {name: value for name, value in vars(self).items() if name not in opened}
+        return state | {"_expected": (self._length, self._fingerprint)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._open()
+        self._open(vars(self).pop("_expected", None))  # older pickles have none
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {os.path.basename(self.path)!r}: {self._length:,} records>"
 
 
 class _Decompressor(threading.local):
-    """One for each thread, since zstd works without the GIL."""
+    """One per thread, because zstd releases the GIL and a decompressor is not thread-safe."""
 
     def __init__(self, dictionary: bytes) -> None:
         trained = zstandard.ZstdCompressionDict(dictionary) if dictionary else None

@@ -1,82 +1,59 @@
-"""A file as text, whatever its compression, encoding and line ends."""
+"""Open a file, plain or gzipped, as text."""
 
 import codecs
 import gzip
 import io
 import json
 import zlib
-from typing import Self
+from typing import Any, Self
 
-UNDECODABLE = "\udcff"  # stands for bytes that are not in the encoding; no sound text has it
 GZIP_MAGIC = b"\x1f\x8b"
-_BLOCK = 1 << 16
-_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive",
-    b"BZh": "compressed with bzip2",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"PAR1": "a Parquet file",
-    b"ARROW1": "an Arrow file",
-    GZIP_MAGIC: "gzipped twice",
-}
-
+# Marks bytes that are not valid in the encoding, so that an error can name their line.
+UNDECODABLE = "\udcff"
 codecs.register_error("labkit-undecodable", lambda error: (UNDECODABLE, error.end))
 
 
-class Text:
-    """Reads up to any damage, so that what lies before it is not lost, and then sets `damage`."""
-
+class TextFile:
     def __init__(self, path: str, encoding: str | None) -> None:
-        self.damage: str | None = None
-        self.has_ended = False
+        self.path = path
         self._file = open(path, "rb")  # noqa: SIM115
-        is_gzip = self._file.peek(2).startswith(GZIP_MAGIC)
-        self._bytes = gzip.GzipFile(fileobj=self._file) if is_gzip else self._file
-        head = b""
-        while len(head) < 8 and not self.has_ended:
-            head += self._read_block()
-        if kind := next((kind for magic, kind in _OTHER_FORMATS.items() if head.startswith(magic)), None):
-            self.damage, self.has_ended, head = (
-                f"it is {kind}, and only JSON, plain or gzipped, is read",
-                True,
-                b"",
-            )
-        if encoding is None or head.startswith(_BYTE_ORDER_MARKS):
-            encoding = json.detect_encoding(head)
-        self.encoding = encoding
-        decoder = codecs.getincrementaldecoder(encoding)("labkit-undecodable")
-        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
-        self._unread = self._decoder.decode(head, self.has_ended)
+        self._gzip = _GzipStream(self._file) if self._file.peek(2).startswith(GZIP_MAGIC) else None
+        stream = io.BufferedReader(self._gzip) if self._gzip else self._file
+        marked = json.detect_encoding(stream.peek(4))  # "utf-8" if the first bytes do not tell
+        text = io.TextIOWrapper(
+            stream, encoding if encoding and marked == "utf-8" else marked, "labkit-undecodable"
+        )
+        self.read, self.readline = text.read, text.readline
 
-    def read(self, count: int) -> str:
-        """At least `count` characters, or all that is left."""
-        parts, length, self._unread = [self._unread], len(self._unread), ""
-        while length < count and not self.has_ended:
-            parts.append(self._decoder.decode(self._read_block(), self.has_ended))
-            length += len(parts[-1])
-        return "".join(parts)
+    @property
+    def damage(self) -> str | None:
+        """Why the text ended early, if it did."""
+        return self._gzip.damage if self._gzip else None
 
-    def unread(self, text: str) -> None:
-        self._unread = text + self._unread
-
-    def position(self) -> int:
-        """In the file on disk, if it is one."""
+    def bytes_read(self) -> int:
+        """Counts the bytes on disk. It is 0 for a pipe."""
         return self._file.tell() if self._file.seekable() else 0
-
-    def _read_block(self) -> bytes:
-        block = b""
-        try:
-            block = self._bytes.read1(_BLOCK)
-        except EOFError:
-            self.damage = "the gzip archive is cut short"
-        except (gzip.BadGzipFile, zlib.error) as error:
-            self.damage = f"the gzip archive is damaged ({error})"
-        self.has_ended = not block
-        return block
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+
+
+class _GzipStream(io.RawIOBase):
+    """Ends at any damage. An exception would also lose the text that was read just before it."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.damage: str | None = None
+        self._archive = gzip.GzipFile(fileobj=file)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return 0 if self.damage else self._archive.readinto1(buffer)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            self.damage = f"the gzip archive is damaged ({error})"
+            return 0
