@@ -97,6 +97,7 @@ def test_every_form_gives_the_same_records(read, name, content):
         ("a.json", "[\n 1,\n 2\n]\n[\n 3\n]\n", [[1, 2], [3]]),
         ("a.json", '{}\n{\n 	"a": [\n  1\n ]\n}\n5', [{}, {"a": [1]}, 5]),
         ("a.txt", '7\n"007"\n', [7, "007"]),
+        ("a.json", "[\n 1\n]\nnull", [[1], None]),
         ("a.json", "null", [None]),
     ],
 )
@@ -149,7 +150,7 @@ def test_uncertain_encoding_names_the_option_and_is_never_skipped(read, form):
         ("{\n}\t5\n", 2, [{}]),
         ("[1, 2024-01-02]", 1, [1]),
         ("[1, 23", 1, [1]),
-        ("[\n1\n]\n2", 4, [1]),
+        ("[\n1\n]\nend", 4, [1]),
         ("[\n1,\n2\n3]", 4, [1, 2]),
         ("[\n1,\n2,\n", 4, [1, 2]),
         ("1\n" + "[" * 201 + "]" * 201 + "\n3", 2, [1, 3]),

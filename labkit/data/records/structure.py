@@ -59,9 +59,9 @@ def _array_or_values(head: str) -> Structure:
     if not head.startswith("["):
         return Structure.VALUES
     end = _end_of_first_value(head)
-    return (
-        Structure.VALUES if end and head[end:].lstrip(WHITESPACE).startswith(_BRACKETS) else Structure.ARRAY
-    )
+    following = head[end:].lstrip(WHITESPACE).partition("\n")[0] if end else ""
+    is_another_value = following.startswith(_BRACKETS) or (following and _is_valid_line(following))
+    return Structure.VALUES if is_another_value else Structure.ARRAY
 
 
 def _end_of_first_value(head: str) -> int:
