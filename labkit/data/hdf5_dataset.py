@@ -29,7 +29,7 @@ class Hdf5Dataset(Dataset[Any]):
         self._opened: tuple[int, Any, list[Any]] | None = None
         with self._open_file() as file:
             self.keys = _only_key(file) if keys is None else keys if isinstance(keys, str) else tuple(keys)
-            lengths = {key: _length_of(file, key) for key in self._names}
+            lengths = {key: _checked_length(file, key) for key in self._names}
         if len(set(lengths.values())) != 1:
             raise ValueError(f"keys must name datasets of the same length, but their lengths are {lengths}.")
         self._length = lengths.popitem()[1]
@@ -128,10 +128,16 @@ def _only_key(file: Any) -> str:
     return names[0]
 
 
-def _length_of(file: Any, key: str) -> int:
+def _checked_length(file: Any, key: str) -> int:
     node = file.get(key)
     if not isinstance(node, h5py.Dataset) or not node.shape:
         raise ValueError(
             f"{file.filename} has no dataset {key!r} with rows. It has {_dataset_names(file)[:20]}."
+        )
+    element = h5py.check_vlen_dtype(node.dtype)
+    if isinstance(element, np.dtype) and not element.isnative:
+        raise ValueError(
+            f"The dataset {key!r} in {file.filename} has variable-length rows in another byte order than "
+            "this machine's, and h5py reads wrong numbers from those. Write it again in native byte order."
         )
     return len(node)

@@ -45,6 +45,15 @@ def test_big_endian_rows_come_in_native_order(path):
     assert all(part.dtype.isnative for part in dataset[1])
 
 
+def test_variable_length_rows_are_read_only_in_native_order(path):
+    with h5py.File(path, "r+") as file:
+        for name, dtype in (("native", "=i4"), ("big", ">i4")):
+            file.create_dataset(name, (1,), h5py.vlen_dtype(np.dtype(dtype)))[0] = [1, 2]
+    assert Hdf5Dataset(path, "native")[0].tolist() == [1, 2]
+    with pytest.raises(ValueError, match=r"'big'.*native byte order"):
+        Hdf5Dataset(path, "big")
+
+
 def test_rows_own_their_memory(path):
     first, second = Hdf5Dataset(path, "images").__getitems__([1, 1])
     assert first.base is None and not np.shares_memory(first, second)
