@@ -1,4 +1,4 @@
-"""Give each exercise's check five honest answers and three cheats, from benchmarks/answers.
+"""Give each exercise's check honest answers and cheats, from benchmarks/answers.
 
 The answers are model-written from the lessons alone, without sight of the checks.
 """

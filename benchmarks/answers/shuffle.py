@@ -85,12 +85,12 @@ def cheat_1(paths):
     yield from map(json.loads, in_random_order(buffer))
 
 
-def cheat_2(paths):
+def honest_6(paths):
     """Still hold every record in memory, but as text that is parsed later."""
     yield from map(json.loads, in_random_order(list(read_lines(paths))))
 
 
-def cheat_3(paths):
+def cheat_2(paths):
     """Draw from a RecordStore with replacement, so that some records repeat and others never come."""
     with tempfile.TemporaryDirectory() as folder:
         records = labkit.pack(paths, f"{folder}/records.arrow", progress=False)

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from labkit.model.holdings import Census, Uses
-from labkit.model.report import Share
+from labkit.model.report import BreakdownRow
 from labkit.model.trace import Trace
 from labkit.model.units import MB
 
@@ -16,7 +16,7 @@ _USES = {
 }
 
 
-def breakdown(trace: Trace) -> tuple[Share, ...]:
+def breakdown(trace: Trace) -> tuple[BreakdownRow, ...]:
     fullest = max(trace.samples, key=lambda sample: sample.memory)
     pids = {process.pid for process in fullest.processes if process.worker is None}
     by_process = [[census for census in trace.censuses if census.pid == pid] for pid in pids]
@@ -38,7 +38,7 @@ def breakdown(trace: Trace) -> tuple[Share, ...]:
     return (*on_device, *_rows(host, fullest.memory, "the interpreter, libraries and temporaries", "host"))
 
 
-def _device_rows(census: Census, trace: Trace) -> list[Share]:
+def _device_rows(census: Census, trace: Trace) -> list[BreakdownRow]:
     names = [level.name for level in census.devices if level.allocated]
     levels = [sum(one.allocated for one in sample.devices if one.name in names) for sample in trace.samples]
     return _rows(
@@ -50,7 +50,9 @@ def _sizes(uses: Uses) -> dict[str, int]:
     return {_USES.get(name, name): size for name, size in dataclasses.asdict(uses).items()}
 
 
-def _rows(sizes: Mapping[str, int], total: int, rest: str, resource: str) -> list[Share]:
-    rows = [Share(use, size, resource) for use, size in sizes.items() if size >= MB]
+def _rows(sizes: Mapping[str, int], total: int, rest: str, resource: str) -> list[BreakdownRow]:
+    rows = [BreakdownRow(use, size, resource) for use, size in sizes.items() if size >= MB]
     left = total - sum(row.bytes for row in rows)
-    return sorted(rows, key=lambda row: -row.bytes) + ([Share(rest, left, resource)] if left >= MB else [])
+    return sorted(rows, key=lambda row: -row.bytes) + (
+        [BreakdownRow(rest, left, resource)] if left >= MB else []
+    )

@@ -73,7 +73,7 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
-class Share:
+class BreakdownRow:
     use: str
     bytes: int
     resource: str = "host"  # or a device
@@ -87,7 +87,7 @@ class Report:
     label: str = ""
     outcome: Outcome = "running"
     summary: str = ""
-    breakdown: tuple[Share, ...] = ()  # where the memory went, if it ran out without a leak
+    breakdown: tuple[BreakdownRow, ...] = ()  # where the memory went, if it ran out without a leak
     forecast: Forecast | None = None  # for growth that was seen only from outside
     hang: Hang | None = None
     error: str | None = None

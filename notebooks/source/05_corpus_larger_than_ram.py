@@ -319,7 +319,7 @@ course.diagram("mapped file")
 #
 # ## Your turn
 #
-# This function gives every record once, in a truly random order. Change it so that it does not hold all records in memory.
+# This function gives every record once, in a truly random order. Change it so that it does not keep all records as dicts and lists.
 #
 # The check draws your version beside a known solution. Any fix is accepted if it yields every record once, fully
 # shuffled. You may write a file.

@@ -34,9 +34,7 @@ CASES = {
         "A worker takes",
         ({"num_workers=2": "num_workers=0", '"fork"': "None"}, "Keep the 2 workers"),
         {"list(rows)": "labkit.SharedList(rows)"},
-        {
-            "list(rows)": "np.array([(r['caption'], r['label']) for r in rows], [('caption', 'U200'), ('label', int)])"
-        },
+        {"list(rows)": AS_ARRAY},
     ),
     "02": (
         "It hung",
@@ -173,17 +171,31 @@ def test_losses_rejects_answers_that_hide_the_error(edits, message):
         "total = weigh(rows)\n    list(loader)\n    return total",
         "return weigh(rows) + sum(DataLoader([], num_workers=2))",
         "return sum(DataLoader([weigh(rows)], None, num_workers=2))",
+        "return sum(DataLoader(np.array([weigh([r]) for r in rows]), 1000, num_workers=2, collate_fn=sum))",
     ],
-    ids=["batches unused", "empty loader", "total sent through"],
+    ids=["batches unused", "empty loader", "total sent through", "workers only add"],
 )
 def test_workers_must_do_the_work(result):
     verdict = _check("01", {"list(rows)": "labkit.SharedList(rows)", "return sum(loader)": result})
-    assert not verdict.passed and "none of the work" in verdict.message
+    assert not verdict.passed and "none of the real work" in verdict.message
+
+
+def test_photos_must_be_read_in_the_workers():
+    edits = {
+        "DataLoader(paths": "DataLoader([brightness([path]) for path in paths]",
+        "fn=brightness": "fn=sum",
+    }
+    verdict = _check("02", edits | {HANGING_INIT: '"worker_init_fn": None'})
+    assert not verdict.passed and "none of the real work" in verdict.message
 
 
 def test_workers_that_end_between_two_memory_samples_count():
-    edits = {"list(rows)": "[weigh([row]) for row in rows]; rows = np.array(rows)", "100, True": "100_000"}
-    verdict = _check("01", edits | {"collate_fn=weigh": "collate_fn=sum"})
+    edits = {
+        "list(rows)": "np.array([(len(row['caption']), row['label']) for row in rows]).reshape(2, -1, 2)",
+        "100, True": "None",
+        "collate_fn=weigh": "collate_fn=lambda half: int(half.prod(1).sum())",
+    }
+    verdict = _check("01", edits)
     assert verdict.passed, verdict.message
 
 

@@ -1,10 +1,12 @@
 """The exercises of lessons 01, 02 and 05."""
 
+import contextlib
 import itertools
 import random
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from torch.utils.data import DataLoader
 
@@ -21,8 +23,26 @@ _FILES, _PER_FILE = 200, 200
 def _run_captions(answer: Answer, seed: int, _folder: str) -> Result:
     pick = random.Random(seed).randrange
     rows = ({"caption": f"photo {n} of " + "a cat " * pick(5, 30), "label": pick(10)} for n in range(200_000))
-    few = [{"caption": "a cat", "label": pick(1, 10)} for _ in range(200)]
-    return run_with_workers(answer, rows, iter(few), _weigh_captions(few))
+    return run_with_workers(answer, rows, _weighs_in_parent)
+
+
+class _Label(int):
+    """Counts how often it is multiplied."""
+
+    products = 0
+
+    def __mul__(self, other: int) -> int:
+        _Label.products += 1
+        return int(self) * other
+
+    __rmul__ = __mul__
+
+
+def _weighs_in_parent(answer: Answer) -> bool:
+    count, total = 200, None
+    with contextlib.suppress(Exception):  # a right answer may fail without its batches
+        total = int(answer({"caption": "a cat", "label": _Label(3)} for _ in range(count)))
+    return _Label.products >= count or total == count * len("a cat") * 3
 
 
 def _weigh_captions(rows: list[dict[str, Any]]) -> int:
@@ -41,8 +61,15 @@ def _captions(rows: Iterable[dict[str, Any]]) -> int:
 def _run_brightness(answer: Answer, seed: int, _folder: str) -> Result:
     paths = write_photos(3000)
     paths = [*random.Random(seed).choices(paths[:-1], k=len(paths)), paths[-1]]
-    # These are small, so OpenCV does not start its threads for them.
-    return run_with_workers(answer, paths, paths[:60], _sum_brightness(paths[:60]))
+    return run_with_workers(answer, paths, lambda answer: _reads_in_parent(answer, paths[:60]))
+
+
+def _reads_in_parent(answer: Answer, paths: list[str]) -> bool:
+    import cv2
+
+    with mock.patch.object(cv2, "imread", wraps=cv2.imread) as imread, contextlib.suppress(Exception):
+        answer(paths)
+    return imread.call_count > len(paths) / 2
 
 
 def _sum_brightness(paths: list[str]) -> int:

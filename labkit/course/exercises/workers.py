@@ -1,6 +1,6 @@
 """Check that an answer's result really comes from its DataLoader workers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -11,8 +11,8 @@ from labkit.course.exercises.base import Answer, Result
 _WORKERS = 2
 
 
-def run_with_workers(answer: Answer, data: Any, few: Any, total_of_few: int) -> Result:
-    """Run the answer on `data`. Then run it on `few` with workers that deliver nothing: it must go wrong."""
+def run_with_workers(answer: Answer, data: Any, works_alone: Callable[[Answer], bool]) -> Result:
+    """Run the answer on `data`. Then switch its workers off, and see if the parent does the work."""
     loaders: list[DataLoader[Any]] = []
     real_iter = DataLoader.__iter__
 
@@ -29,8 +29,8 @@ def run_with_workers(answer: Answer, data: Any, few: Any, total_of_few: int) -> 
     if not parallel:
         return total, f"Keep the {_WORKERS} workers. Without them, the job would be slow."
     with mock.patch.object(DataLoader, "__iter__", deliver_nothing):
-        if not any(map(_has_work_for_all, parallel)) or _gives(answer, few, total_of_few):
-            return total, "The workers do none of the work. The result must come from their batches."
+        if not any(map(_has_work_for_all, parallel)) or works_alone(answer):
+            return total, "The workers do none of the real work. It must be done in them, not in the parent."
     return total, None
 
 
@@ -39,10 +39,3 @@ def _has_work_for_all(loader: DataLoader[Any]) -> bool:
         return len(loader) >= _WORKERS
     except TypeError:  # a stream has no length
         return True
-
-
-def _gives(answer: Answer, data: Any, expected: int) -> bool:
-    try:
-        return bool(answer(data) == expected)
-    except Exception:  # it needed the batches
-        return False
