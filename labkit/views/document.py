@@ -77,7 +77,7 @@ class Table:
 
         body = row(self.header, "th") + "".join(row(cells, "td") for cells in self.rows)
         look = "border-collapse:collapse;margin:.3em 0;font-size:inherit;color:inherit;table-layout:auto"
-        return f'<table style="{look}">{body}</table>'
+        return f'<div style="overflow-x:auto"><table style="{look}">{body}</table></div>'
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,9 @@ class Chain:
             inner = f"<b>{_inline(head)}</b><div>{_inline(state)}</div>"
             inner += f'<div style="opacity:.75;overflow-wrap:anywhere">{html.escape(place)}</div>'
             inner += Code(code).as_html() if code else ""
-            look = f"flex:1 1 12em;max-width:26em;border:{edge};border-radius:6px;padding:.4em .7em"
+            look = (
+                f"flex:1 1 12em;min-width:0;max-width:26em;border:{edge};border-radius:6px;padding:.4em .7em"
+            )
             boxes.append(f'<div style="{look}">{inner}</div>')
         row = arrow.format("waits for<br>⟶").join(boxes)
         if self.is_circle:
@@ -163,7 +165,8 @@ def to_text(blocks: Sequence[Block], stream: TextIO | None = None) -> str:
 
 def to_html(blocks: Sequence[Block]) -> str:
     inner = "".join(block.as_html() for block in blocks)
-    return f'<div class="{_NO_MATH}" style="max-width:62em;line-height:1.45">{printable(inner)}</div>'
+    look = "max-width:62em;line-height:1.45;overflow-wrap:break-word"
+    return f'<div class="{_NO_MATH}" style="{look}">{printable(inner)}</div>'
 
 
 def printable(text: str) -> str:

@@ -1,78 +1,122 @@
-"""Lay panels out and render them as a PNG."""
+"""Stack the plots of some runs in one figure, and render it as a PNG."""
 
 import dataclasses
-import io
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from labkit.model.trace import Trace
-from labkit.views.document import printable
-from labkit.views.memory_plot import Panel, has_common_steps, memory_panels, name_x_axis
+from labkit.views.fonts import drawable
+from labkit.views.labels import shortened
+from labkit.views.lines import PlottedRun, plotted_runs
+from labkit.views.memory_plot import DrawPlot, has_common_steps, memory_plots, name_x_axis
 from labkit.views.progress_plot import draw_activity, draw_progress
-from labkit.views.style import EARLIER, MUTED, WIDTH_PIXELS
+from labkit.views.single_plot import to_png
+from labkit.views.style import FONT_SIZE, INK, MUTED, TITLE_LOOK, WIDTH_PIXELS
 
-# In inches. A fixed layout is several times faster than a solved one, and does not jump about.
-_WIDTH, _LEFT, _RIGHT = 10.0, 0.95, 3.0
-_TOP, _GAP, _BOTTOM = 0.45, 0.6, 0.65
+# In inches. A fixed layout is several times faster than a computed one, and does not move between redraws.
+_WIDTH, _LEFT = 10.0, 0.95
+_EARLIER_RUN = "#858585"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plot:
+    draw: DrawPlot
+    runs: Sequence[PlottedRun]
+    height: float
 
 
 class Plotter:
     """Draws on one figure again and again. pyplot, and so the user's own figures, are not touched."""
 
-    def __init__(self, view: str = "auto", fades_earlier: bool = False) -> None:
-        self._fades_earlier = fades_earlier
+    _top, _gap, _bottom, _right = 0.45, 0.6, 0.65, 3.0
+
+    def __init__(self, view: str = "auto") -> None:
         self._view = view
         self._figure = Figure(facecolor="white")
         FigureCanvasAgg(self._figure)
 
     def draw(self, traces: Sequence[Trace]) -> Figure:
-        traces = [dataclasses.replace(trace, label=printable(trace.label)) for trace in traces]
-        if self._fades_earlier:
-            traces = [
-                *(dataclasses.replace(trace, label=EARLIER + trace.label) for trace in traces[:-1]),
-                *traces[-1:],
-            ]
-        is_hang = self._view == "auto" and any(trace.hang for trace in traces)
-        by_steps = False
-        if self._view == "progress" or is_hang:
-            panels: list[Panel] = [draw_progress, draw_activity]
-        else:
-            panels = memory_panels(traces)
-            by_steps = self._view != "time" and has_common_steps(traces)
-        least = (0.65 if self._fades_earlier else 0.4) * len(traces)  # room for every label
-        heights = [max(2.7 if len(panels) == 1 else 2.1, least)] + [max(1.6, least)] * (len(panels) - 1)
-        total = _TOP + sum(heights) + _GAP * (len(panels) - 1) + _BOTTOM
+        by_steps = not self._shows_progress(traces) and self._view != "time" and has_common_steps(traces)
+        plots = self._plots(traces)
+        total = self._top + sum(plot.height for plot in plots) + self._gap * (len(plots) - 1) + self._bottom
         self._figure.clear()
         self._figure.set_size_inches(_WIDTH, total)
-        top, axes = total - _TOP, None
-        for panel, height in zip(panels, heights, strict=True):
+        top, axes, width = total - self._top, None, 1 - (_LEFT + self._right) / _WIDTH
+        end = max((trace.steps if by_steps else trace.seconds for trace in traces), default=0)
+        for plot in plots:
             if axes is not None:
                 axes.tick_params(labelbottom=False)
-            box = (_LEFT / _WIDTH, (top - height) / total, 1 - (_LEFT + _RIGHT) / _WIDTH, height / total)
+            box = (_LEFT / _WIDTH, (top - plot.height) / total, width, plot.height / total)
             axes = self._figure.add_axes(box, sharex=axes)
-            panel(axes, traces, by_steps)
-            top -= height + _GAP
+            axes.set_xlim(0, max(end, 1) * 1.02)
+            plot.draw(axes, plot.runs, by_steps)
+            top -= plot.height + self._gap
         assert axes is not None
+        name_x_axis(axes, traces, by_steps)
+        self._add_notes(traces)
+        return self._figure
+
+    def png(self, traces: Sequence[Trace], final: bool = True) -> bytes:
+        figure = self.draw(traces)
+        return to_png(figure) if final else to_png(figure, dpi=WIDTH_PIXELS / _WIDTH, compression=1)
+
+    def _shows_progress(self, traces: Sequence[Trace]) -> bool:
+        return self._view == "progress" or (self._view == "auto" and any(trace.hang for trace in traces))
+
+    def _kinds_of_plot(self, traces: Sequence[Trace]) -> list[DrawPlot]:
+        return [draw_progress, draw_activity] if self._shows_progress(traces) else memory_plots(traces)
+
+    def _plots(self, traces: Sequence[Trace]) -> list[_Plot]:
+        (first, *others), runs = self._kinds_of_plot(traces), plotted_runs(traces)
+        for_labels = 0.4 * len(runs)
+        return [
+            _Plot(first, runs, max(2.1 if others else 2.7, for_labels)),
+            *(_Plot(draw, runs, max(1.6, for_labels)) for draw in others),
+        ]
+
+    def _add_notes(self, traces: Sequence[Trace]) -> None:
         if any(trace.is_replayed for trace in traces):
             self._figure.text(
                 0.99, 0.98, "RECORDING", ha="right", va="top", size=14, weight="bold", color=MUTED
             )
-        end = max((trace.steps if by_steps else trace.seconds for trace in traces), default=0)
-        axes.set_xlim(0, max(end, 1) * 1.02)
-        name_x_axis(axes, traces, by_steps)
-        return self._figure
 
-    def png(self, traces: Sequence[Trace], final: bool = True) -> bytes:
-        buffer = io.BytesIO()
-        dpi, compression = (120, 6) if final else (WIDTH_PIXELS / _WIDTH, 1)
-        self.draw(traces).savefig(
-            buffer,
-            format="png",
-            dpi=dpi,
-            facecolor="white",
-            bbox_inches=self._figure.bbox_inches,
-            pil_kwargs={"compress_level": compression},
-        )
-        return buffer.getvalue()
+
+class CompactPlotter(Plotter):
+    """A figure of fixed, low height for up to six runs. The newest is dark, and the earlier ones are grey.
+
+    A second plot, such as that of the workers, shows only the newest run.
+    """
+
+    _top, _gap, _bottom, _right = 0.33, 0.37, 0.52, 3.3
+    heading = ""  # stands above the labels
+
+    def _plots(self, traces: Sequence[Trace]) -> list[_Plot]:
+        first, *others = self._kinds_of_plot(traces)
+        others = [draw for draw in others if draw in (draw_activity, *memory_plots(traces[-1:]))]
+        runs = [
+            dataclasses.replace(
+                run,
+                label=shortened(run.label),
+                style={"color": INK if run.trace is traces[-1] else _EARLIER_RUN, "linestyle": "-"},
+                is_brief=True,
+            )
+            for run in plotted_runs(traces)
+        ]
+        if not others:
+            return [_Plot(first, runs, 2.35 + self._gap)]
+        return [_Plot(first, runs, 1.5), _Plot(others[0], runs[-1:], 0.85)]
+
+    def _add_notes(self, traces: Sequence[Trace]) -> None:
+        for axes in self._figure.axes[1:]:
+            axes.set_title(f"{axes.get_title('left')} (newest run)", loc="left", **TITLE_LOOK)
+        look: dict[str, Any] = {
+            "ha": "right",
+            "va": "top",
+            "size": FONT_SIZE - 1,
+            "color": MUTED,
+            "parse_math": False,
+        }
+        self._figure.text(0.99, 0.975, shortened(drawable(self.heading), 60), **look)

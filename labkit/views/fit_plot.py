@@ -4,7 +4,6 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from labkit.model.fit import Fit
 from labkit.model.units import format_size
-from labkit.views.document import printable
 from labkit.views.labels import LineEnd, label_lines
 from labkit.views.single_plot import LARGE_FONT, new_plot, to_png
 from labkit.views.style import BROKEN, FIXED, INK
@@ -12,7 +11,7 @@ from labkit.views.style import BROKEN, FIXED, INK
 
 def fit_png(fit: Fit) -> bytes:
     top = max(fit.limit, *(point.peak for point in fit.measured)) * 1.2
-    figure, axes, scale = new_plot(f"Peak of one step on {fit.device}", printable(fit.name), top)
+    figure, axes, scale = new_plot(f"Peak of one step on {fit.device}", fit.name, top)
     last, limit, largest = fit.curve[-1], fit.limit / scale, fit.largest
     axes.set_xlim(0, last.size * 1.02)
     axes.set_ylim(0, top / scale)

@@ -1,6 +1,7 @@
 """Name lines where they end, without one name covering another."""
 
 import textwrap
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import ConnectionPatch
 
+from labkit.views.lines import SYMBOL_LOOK
 from labkit.views.style import FONT_SIZE
 
 _LINE_POINTS = FONT_SIZE * 1.25
@@ -24,6 +26,7 @@ class LineEnd:
     x: float
     y: float
     style: dict[str, Any]  # its color and linestyle
+    symbol: str = ""
 
 
 def label_lines(axes: Axes, ends: list[LineEnd]) -> None:
@@ -39,10 +42,27 @@ def label_lines(axes: Axes, ends: list[LineEnd]) -> None:
         margin, colour = axes.get_yaxis_transform(), end.style["color"]
         leader = ConnectionPatch((end.x, end.y), (_SWATCH[0], y), axes.transData, margin, **_LEADER)
         swatch = Line2D(_SWATCH, (y, y), lw=2, color=colour, ls=end.style["linestyle"], transform=margin)
-        for artist in (leader, swatch):
+        symbol = Line2D(
+            [sum(_SWATCH) / 2], [y], marker=end.symbol, color=colour, transform=margin, **SYMBOL_LOOK
+        )
+        for artist in (leader, swatch, symbol):
             axes.add_artist(artist).set_clip_on(False)
         look: dict[str, Any] = {"color": colour, "fontsize": FONT_SIZE, "va": "center", "parse_math": False}
         axes.text(_PAST_SWATCH, y, "\n".join(lines), transform=margin, **look)
+
+
+def shortened(text: str, width: int = _WIDTH_CHARACTERS) -> str:
+    """Cut `text` to one line, by default as wide as the margin."""
+    text = " ".join(text.split())
+    while len(text) > _characters_that_fit(text, width):
+        text = text[:-2] + "…"
+    return text
+
+
+def _characters_that_fit(text: str, width: int) -> int:
+    """A Chinese character is about twice as wide as a Latin letter."""
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    return width * len(text) // (len(text) + wide) if wide else width
 
 
 def _wrapped(text: str) -> list[str]:
@@ -50,7 +70,9 @@ def _wrapped(text: str) -> list[str]:
     return [
         line
         for part in parts
-        for line in textwrap.wrap(part, _WIDTH_CHARACTERS, max_lines=3, placeholder="…")
+        for line in textwrap.wrap(
+            part, _characters_that_fit(part, _WIDTH_CHARACTERS), max_lines=3, placeholder="…"
+        )
     ]
 
 

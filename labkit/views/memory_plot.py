@@ -1,5 +1,6 @@
 """Memory against steps or time: the whole tree, each worker, each device."""
 
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,30 +12,30 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from labkit.model.trace import Sample, Trace
 from labkit.model.units import MB, format_size
 from labkit.views.labels import LineEnd, label_lines
-from labkit.views.style import FONT_SIZE, INK, MUTED, line_styles, style_axes
+from labkit.views.lines import PlottedRun, Points
+from labkit.views.style import FONT_SIZE, INK, MUTED, style_axes
 
-Points = list[tuple[float, float]]
-Panel = Callable[[Axes, Sequence[Trace], bool], None]
+DrawPlot = Callable[[Axes, Sequence[PlottedRun], bool], None]
 
 _DEVICE_LOOKS: dict[str, dict[str, Any]] = {
-    "allocated": {},
     "reserved": {"linewidth": 1.2, "alpha": 0.6},
     "driver": {"linewidth": 1.2, "alpha": 0.6, "linestyle": ":"},
 }
 _AXIS_NAMES = {"batch": "batches", "second": "seconds"}
+_NOISE = 0.02  # a smaller change in memory is neither a rise nor a fall
 
 
-def memory_panels(traces: Sequence[Trace]) -> list[Panel]:
-    panels: list[Panel] = [_draw_tree]
+def memory_plots(traces: Sequence[Trace]) -> list[DrawPlot]:
+    plots: list[DrawPlot] = [_draw_tree]
     if any(trace.worker_peak for trace in traces):
-        panels.append(_draw_workers)
+        plots.append(_draw_workers)
     if any(sample.devices for trace in traces for sample in trace.samples):
-        panels.insert(0, _draw_devices)
-    return panels
+        plots.insert(0, _draw_devices)
+    return plots
 
 
 def has_common_steps(traces: Sequence[Trace]) -> bool:
-    # A run that is still setting up, or hung before its first step, has no say.
+    # A run that is still setting up, or hung before its first step, is ignored.
     counted = [trace for trace in traces if trace.steps or trace.outcome == "finished"]
     return bool(counted) and all(trace.steps for trace in counted)
 
@@ -48,17 +49,18 @@ def name_x_axis(axes: Axes, traces: Sequence[Trace], by_steps: bool) -> None:
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
-def _draw_tree(axes: Axes, traces: Sequence[Trace], by_steps: bool) -> None:
+def _draw_tree(axes: Axes, runs: Sequence[PlottedRun], by_steps: bool) -> None:
     style_axes(axes, "Memory of the whole process tree", "MB")
     ends = []
-    for trace, style in zip(traces, line_styles([trace.label for trace in traces]), strict=True):
-        points = [(x, sample.memory / MB) for x, sample in _placed_samples(trace, by_steps)]
-        ends += _draw_line(axes, points, trace.label, style)
-        if points and trace.outcome not in ("running", "finished", "ended"):
-            axes.plot(*points[-1], "X", color=style["color"], markersize=12, markeredgecolor="white")
-    highest = max((trace.peak for trace in traces), default=0)
+    for run in runs:
+        points = [(x, sample.memory / MB) for x, sample in _placed_samples(run.trace, by_steps)]
+        ends += _draw_line(axes, points, run.label, run)
+        run.draw_symbols(axes, points)
+        if points:
+            run.mark_early_end(axes, *points[-1])
+    highest = max((run.trace.peak for run in runs), default=0)
     # A budget far above the curves would flatten them.
-    budgets = {trace.budget for trace in traces if trace.budget and trace.budget < 1.5 * highest}
+    budgets = {budget for run in runs if (budget := run.trace.budget) and budget < 1.5 * highest}
     for budget in budgets:
         axes.axhline(budget / MB, color=MUTED, linewidth=1.2, linestyle=(0, (4, 3)))
         axes.annotate(
@@ -73,13 +75,13 @@ def _draw_tree(axes: Axes, traces: Sequence[Trace], by_steps: bool) -> None:
     _finish(axes, ends, max([highest, *budgets]) / MB)
 
 
-def _draw_workers(axes: Axes, traces: Sequence[Trace], by_steps: bool) -> None:
+def _draw_workers(axes: Axes, runs: Sequence[PlottedRun], by_steps: bool) -> None:
     style_axes(axes, "Private memory of each worker", "MB")
     ends = []
-    for trace, style in zip(traces, line_styles([trace.label for trace in traces]), strict=True):
+    for run in runs:
         lines: dict[int, Points] = defaultdict(list)
         most_at_once = 0
-        for x, sample in _placed_samples(trace, by_steps):
+        for x, sample in _placed_samples(run.trace, by_steps):
             most_at_once = max(most_at_once, len(sample.workers))
             for worker in sample.workers:
                 if worker.memory.private is not None:
@@ -89,55 +91,97 @@ def _draw_workers(axes: Axes, traces: Sequence[Trace], by_steps: bool) -> None:
         latest_last = sorted(lines.values(), key=lambda points: points[-1])
         joined = [point for points in latest_last for point in (gap, *points)]
         count = "1 worker" if most_at_once == 1 else f"each of {most_at_once} workers"
-        ends += _draw_line(
-            axes, joined, trace.label if len(traces) > 1 else count, style | {"linewidth": 1.6}
-        )
-    _finish(axes, ends, max(trace.worker_peak or 0 for trace in traces) / MB)
+        ends += _draw_line(axes, joined, run.label if len(runs) > 1 else count, run, linewidth=1.6)
+        run.draw_symbols(axes, max(lines.values(), key=len, default=[]))
+    _finish(axes, ends, max(run.trace.worker_peak or 0 for run in runs) / MB)
 
 
-def _draw_devices(axes: Axes, traces: Sequence[Trace], by_steps: bool) -> None:
+def _draw_devices(axes: Axes, runs: Sequence[PlottedRun], by_steps: bool) -> None:
     style_axes(axes, "Device memory", "MB")
     ends, highest = [], 0.0
-    for trace, style in zip(traces, line_styles([trace.label for trace in traces]), strict=True):
+    for run in runs:
         lines: dict[tuple[str, str], Points] = defaultdict(list)
-        for x, sample in _placed_samples(trace, by_steps):
+        for x, sample in _placed_samples(run.trace, by_steps):
             for device in sample.devices:
                 lines[device.name, "allocated"].append((x, device.allocated / MB))
                 lines[device.name, "reserved"].append((x, device.reserved / MB))
                 if device.driver is not None:
                     lines[device.name, "driver"].append((x, device.driver / MB))
                 highest = max(highest, device.reserved / MB, (device.driver or 0) / MB)
-        for (name, figure), points in lines.items():
-            is_alone = len({name for name, _ in lines}) == 1
-            owner = name if len(traces) == 1 else trace.label if is_alone else f"{trace.label}, {name}"
-            ends += _draw_line(axes, points, f"{owner}, {figure}", style | _DEVICE_LOOKS[figure])
+        is_one_device = len({name for name, _ in lines}) == 1
+        for (name, measure), points in lines.items():
+            owner = name if len(runs) == 1 else run.label if is_one_device else f"{run.label}, {name}"
+            if measure == "allocated":
+                label = run.label if run.is_brief else f"{owner}, {measure}"
+                ends += _draw_line(axes, points, label, run)
+                run.draw_symbols(axes, points)
+            elif not run.is_brief or len(runs) == 1:
+                plain = dataclasses.replace(run, symbol="")
+                ends += _draw_line(axes, points, f"{owner}, {measure}", plain, **_DEVICE_LOOKS[measure])
+        if lines:
+            run.mark_early_end(axes, *next(iter(lines.values()))[-1])
     _finish(axes, ends, highest)
 
 
 def _placed_samples(trace: Trace, by_steps: bool) -> list[tuple[float, Sample]]:
-    if not by_steps:
-        return [(sample.seconds, sample) for sample in trace.samples]
-    if not trace.steps:
+    """The samples to draw, each with its place on the x axis."""
+    if by_steps and not trace.steps:
         return [(0, sample) for sample in trace.samples[-1:]]
-    placed = [
-        (step, max(samples, key=lambda sample: (sample.memory, sample.device_memory)))
-        for step, samples in itertools.groupby(trace.loop_samples, trace.position)
-    ]
-    # After the last step, workers leave and variables are freed. That drop is no step of the loop.
-    if len(placed) > 2 and trace.outcome == "finished":
-        (_, before), (_, last) = placed[-2:]
-        is_lower = last.memory < before.memory * 0.98 or last.device_memory < before.device_memory * 0.98
-        if is_lower or len(last.workers) < len(before.workers):
-            placed.pop()
-    return placed
+    if by_steps:
+        return [
+            (step, max(samples, key=lambda sample: (sample.memory, sample.device_memory)))
+            for step, samples in itertools.groupby(
+                _before_clean_up(trace, trace.loop_samples), trace.position
+            )
+        ]
+    samples = _before_clean_up(trace, trace.samples)
+    # A job that frees its memory and then goes on for long is not just ending.
+    if len(samples) < len(trace.samples):
+        lowest = next(
+            sample for sample in trace.samples[len(samples) :] if not _has_fallen(sample, trace.samples[-1])
+        )
+        if trace.seconds - lowest.seconds > max(1, trace.seconds / 4):
+            samples = trace.samples
+    return [(sample.seconds, sample) for sample in samples]
 
 
-def _draw_line(axes: Axes, points: Points, label: str, style: dict[str, Any]) -> list[LineEnd]:
+def _before_clean_up(trace: Trace, samples: Sequence[Sample]) -> Sequence[Sample]:
+    """Leave out the fall at the end of a finished run, when its workers exit and its variables are freed.
+
+    A line that ended there would put the label of a leaking run next to that of a healthy one.
+    """
+    if trace.outcome != "finished" or len(samples) < 3:
+        return samples
+    # A sample's steps and its memory are read at slightly different times, so one more sample is suspect.
+    in_loop = sum(trace.position(sample) < trace.steps for sample in samples) if trace.steps else 0
+    top = len(samples) - 1
+    for index in reversed(range(max(in_loop - 2, 1), top)):
+        if _has_fallen(samples[index], samples[top]):
+            top = index
+        elif _has_fallen(samples[top], samples[index]):
+            break
+    return samples[: top + 1]
+
+
+def _has_fallen(earlier: Sample, later: Sample) -> bool:
+    return (
+        later.memory < earlier.memory * (1 - _NOISE)
+        or later.device_memory < earlier.device_memory * (1 - _NOISE)
+        or len(later.workers) < len(earlier.workers)
+    )
+
+
+def _draw_line(axes: Axes, points: Points, label: str, run: PlottedRun, **changes: Any) -> list[LineEnd]:
     if not points:
         return []
-    look: dict[str, Any] = {"linewidth": 2.6, "marker": "o" if len(points) == 1 else "", **style}
+    look: dict[str, Any] = {
+        "linewidth": 2.6,
+        "marker": "o" if len(points) == 1 else "",
+        **run.style,
+        **changes,
+    }
     axes.plot(*zip(*points, strict=True), **look)
-    return [LineEnd(label, *points[-1], look)] if label else []
+    return [LineEnd(label, *points[-1], look, run.symbol)] if label else []
 
 
 def _finish(axes: Axes, ends: list[LineEnd], highest: float) -> None:

@@ -137,9 +137,9 @@ class LiveView:
 
 
 def _plotter(view: str, fades_earlier: bool = False) -> "Plotter":
-    from labkit.views.figure import Plotter  # scripts that draw nothing are spared matplotlib
+    from labkit.views.figure import CompactPlotter, Plotter  # scripts that draw nothing are spared matplotlib
 
-    return Plotter(view, fades_earlier)
+    return CompactPlotter(view) if fades_earlier else Plotter(view)
 
 
 def _plot_name(traces: Sequence[Trace]) -> str:

@@ -16,7 +16,8 @@ from labkit.views.style import WIDTH_PIXELS
 
 _STYLE = (
     ":root{color-scheme:light dark}body{font:15px system-ui,sans-serif;margin:2em auto;padding:0 1em;"
-    f"max-width:{WIDTH_PIXELS}px}}img{{width:100%}}footer{{opacity:.7;font-size:13px;margin-top:2em}}"
+    f"max-width:{WIDTH_PIXELS}px;overflow-wrap:break-word}}"
+    "img{width:100%}footer{opacity:.7;font-size:13px;margin-top:2em}"
 )
 
 

@@ -9,9 +9,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from labkit.model.trace import Activity, Trace
-from labkit.views.document import printable
-from labkit.views.labels import LineEnd, label_lines
-from labkit.views.style import BROKEN, FONT_SIZE, MUTED, line_styles, style_axes
+from labkit.views.fonts import drawable
+from labkit.views.labels import LineEnd, label_lines, shortened
+from labkit.views.lines import PlottedRun
+from labkit.views.style import BROKEN, FONT_SIZE, MUTED, style_axes
 
 _LONGEST_NAME = 9  # that the margin has room for
 _LOOKS: dict[Activity, tuple[str, str]] = {
@@ -26,27 +27,30 @@ _LOOKS: dict[Activity, tuple[str, str]] = {
 }
 
 
-def draw_progress(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
-    units = {trace.unit for trace in traces if trace.steps}
+def draw_progress(axes: Axes, runs: Sequence[PlottedRun], _by_steps: bool) -> None:
+    units = {run.trace.unit for run in runs if run.trace.steps}
     style_axes(axes, "Progress", "batches" if units <= {"batch"} else "steps")
     ends = []
-    for trace, style in zip(traces, line_styles([trace.label for trace in traces]), strict=True):
-        steps = [trace.position(sample) if trace.steps else 0 for sample in trace.samples]
-        axes.plot([sample.seconds for sample in trace.samples], steps, linewidth=2.6, **style)
-        if trace.outcome != "running":
-            mark, size = ("o", 9) if trace.outcome == "finished" else ("X", 12)
-            axes.plot(trace.seconds, trace.steps, mark, color=style["color"], markersize=size, clip_on=False)
+    for run in runs:
+        trace = run.trace
+        points = [(sample.seconds, trace.position(sample) if trace.steps else 0) for sample in trace.samples]
+        axes.plot([x for x, _ in points], [y for _, y in points], linewidth=2.6, **run.style)
+        run.draw_symbols(axes, points)
+        run.mark_early_end(axes, trace.seconds, trace.steps)
+        if trace.outcome == "finished":
+            axes.plot(trace.seconds, trace.steps, "o", color=run.style["color"], markersize=9, clip_on=False)
         state = "stuck" if trace.hang else "error" if trace.outcome == "error" else ""
-        text = "\n".join(filter(None, (trace.label, state and f"{state} after {trace.steps:,}")))
-        ends.append(LineEnd(text, trace.seconds, trace.steps, style))
-    highest = max([1, *(trace.steps for trace in traces)])
+        detail = f"{state} after {trace.steps:,}" if state and not run.is_brief else ""
+        text = "\n".join(filter(None, (run.label, detail)))
+        ends.append(LineEnd(text, trace.seconds, trace.steps, run.style, run.symbol))
+    highest = max([1, *(run.trace.steps for run in runs)])
     axes.set_ylim(-0.03 * highest, 1.12 * highest)
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     label_lines(axes, ends)
 
 
-def draw_activity(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
-    rows = [(trace, name, spans) for trace in traces for name, spans in _spans(trace).items()]
+def draw_activity(axes: Axes, runs: Sequence[PlottedRun], _by_steps: bool) -> None:
+    rows = [(run, name, spans) for run in runs for name, spans in _spans(run.trace).items()]
     are_workers = all(name.startswith("worker") for _, name, _ in rows)
     style_axes(axes, "What each worker is doing" if are_workers else "What each one is doing")
     axes.grid(visible=False)
@@ -56,7 +60,7 @@ def draw_activity(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
             axes.broken_barh(stretches, (row - 0.38, 0.76), color=_LOOKS[activity][1], linewidth=0)
             seen.add(_LOOKS[activity])
     names = [name for _, name, _ in rows]
-    every = len(rows) // 10 + 1
+    every = len(rows) // (5 if runs and runs[0].is_brief else 10) + 1
     axes.set_yticks(range(0, len(rows), every), names[::every], parse_math=False)
     axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
     key = [
@@ -64,7 +68,7 @@ def draw_activity(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
         for text, colour in dict(_LOOKS.values()).items()
         if (text, colour) in seen
     ]
-    if len(traces) == 1:
+    if len(runs) == 1:
         axes.legend(
             handles=key, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=FONT_SIZE
         )
@@ -74,13 +78,12 @@ def draw_activity(axes: Axes, traces: Sequence[Trace], _by_steps: bool) -> None:
     axes.legend(
         handles=key, loc="lower left", bbox_to_anchor=(0.47, 1), ncols=4, fontsize=FONT_SIZE - 1, **tight
     )
-    for trace, style in zip(traces, line_styles([trace.label for trace in traces]), strict=True):
-        if own := [row for row, (owner, _, _) in enumerate(rows) if owner is trace]:
+    for run in runs:
+        if own := [row for row, (owner, _, _) in enumerate(rows) if owner is run]:
             axes.axhline(own[-1] + 0.5, color=MUTED, linewidth=0.8)
-            look = {"color": style["color"], "fontsize": FONT_SIZE, "va": "center", "parse_math": False}
-            axes.text(
-                1.025, sum(own) / len(own), trace.label[:27], transform=axes.get_yaxis_transform(), **look
-            )
+            look = {"color": run.style["color"], "fontsize": FONT_SIZE, "va": "center", "parse_math": False}
+            middle = sum(own) / len(own)
+            axes.text(1.025, middle, shortened(run.label), transform=axes.get_yaxis_transform(), **look)
 
 
 def _spans(trace: Trace) -> dict[str, dict[Activity, list[tuple[float, float]]]]:
@@ -120,7 +123,7 @@ def _names_of_processes(trace: Trace) -> dict[int, str]:
 def _names_of_threads(trace: Trace) -> dict[str, str]:
     """Python calls a thread "Thread-3 (produce)". Each needs a short name that no other row has."""
     threads = dict.fromkeys(thread.name for sample in trace.samples for thread in sample.threads)
-    short = {name: printable(name.rpartition("(")[2].removesuffix(")")) for name in threads}
+    short = {name: drawable(name.rpartition("(")[2].removesuffix(")")) for name in threads}
     uses = Counter(["main", *short.values()])
     return {
         name: own if len(own) <= _LONGEST_NAME and uses[own] == 1 else f"thread {number}"

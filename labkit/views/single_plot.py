@@ -7,7 +7,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from labkit.model.units import GB, KB, MB
-from labkit.views.document import printable
+from labkit.views.fonts import drawable, use_extra_fonts
 from labkit.views.style import FONT_SIZE, INK, style_axes
 
 LARGE_FONT = FONT_SIZE + 2
@@ -19,12 +19,20 @@ def new_plot(title: str, x_label: str, highest: float) -> tuple[Figure, Axes, in
     figure = Figure(figsize=(10, 4.2), facecolor="white")
     FigureCanvasAgg(figure)
     axes = figure.add_axes((0.085, 0.14, 0.63, 0.75))
-    style_axes(axes, printable(title), f"tensor memory ({unit})")
-    axes.set_xlabel(x_label, fontsize=FONT_SIZE, color=INK, parse_math=False)
+    style_axes(axes, drawable(title), f"tensor memory ({unit})")
+    axes.set_xlabel(drawable(x_label), fontsize=FONT_SIZE, color=INK, parse_math=False)
     return figure, axes, scale
 
 
-def to_png(figure: Figure) -> bytes:
+def to_png(figure: Figure, dpi: float = 120, compression: int = 6) -> bytes:
+    use_extra_fonts(figure)
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=120, facecolor="white", bbox_inches=figure.bbox_inches)
+    figure.savefig(
+        buffer,
+        format="png",
+        dpi=dpi,
+        facecolor="white",
+        bbox_inches=figure.bbox_inches,
+        pil_kwargs={"compress_level": compression},
+    )
     return buffer.getvalue()
