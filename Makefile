@@ -13,7 +13,7 @@ endif
 
 OUTER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
-# Otherwise a user-wide kernel named python3 can win over this environment's.
+# Otherwise a user-wide kernel named python3 may be used instead of this environment's.
 export JUPYTER_PREFER_ENV_PATH := 1
 
 PY := "$(BIN)/python"
@@ -51,8 +51,9 @@ env: $(READY) ## Create .venv with the pinned packages
 	.venv/bin/python -m pip install --constraint constraints.txt --editable '.[dev,lightning,transformers,site]'
 	@touch $@
 
-lab: $(READY) ## Open JupyterLab on the lessons (localhost, with a token)
-	$(PY) -m jupyterlab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS) notebooks
+lab: $(READY) ## Open the first lesson in JupyterLab (localhost, with a token)
+	$(PY) -m jupyterlab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) \
+		--LabApp.default_url=/lab/tree/00_start_here.ipynb $(ARGS) notebooks
 
 test: $(READY) ## Run every test, then every notebook
 	$(PYTEST) -ra tests

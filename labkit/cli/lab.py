@@ -1,4 +1,4 @@
-"""Copy the lessons to a folder of your own, and open JupyterLab there. No file is ever overwritten."""
+"""Copy the lessons to a folder of your own, and open the first in JupyterLab. No file is ever overwritten."""
 
 import argparse
 import os
@@ -9,7 +9,7 @@ from labkit.model.errors import LabkitError
 from labkit.model.units import plural
 
 _PACKAGE = Path(__file__).parents[1]
-_HOMES = (_PACKAGE / "lessons", _PACKAGE.parent / "notebooks")  # in a wheel, and in a checkout
+_IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "lessons", _PACKAGE.parent / "notebooks"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,15 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    lessons = next(filter(None, (sorted(home.glob("*.ipynb")) for home in _HOMES)), None)
-    if lessons is None:
+    lessons = _lessons()
+    if not lessons:
         raise LabkitError("This installation has no lessons. Install labkit again.")
     folder = Path(options.folder).expanduser()
     if folder.exists() and not folder.is_dir():
         raise LabkitError(f"{folder} is a file. Name a folder for the lessons.")
     folder.mkdir(parents=True, exist_ok=True)
     copied = sum(_copy_if_absent(lesson, folder / lesson.name) for lesson in lessons)
-    kept = f" Kept your {plural(len(lessons) - copied, 'lesson')}; delete one to get it afresh."
+    kept = f" Kept your {plural(len(lessons) - copied, 'lesson')}. To get a new copy of one, delete it first."
     print(
         f"Copied {plural(copied, 'lesson')} to {folder}." + (kept if copied < len(lessons) else ""),
         flush=True,
@@ -39,13 +39,21 @@ def execute(options: argparse.Namespace) -> int:
             "-m",
             "jupyterlab",
             "--ip=127.0.0.1",
+            f"--LabApp.default_url=/lab/tree/{lessons[0].name}",
             *["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
         ]
-        # Otherwise a user-wide kernel named python3 can win over this environment's.
+        # Otherwise a user-wide kernel named python3 may be used instead of this environment's.
         os.execve(
             sys.executable, [*command, str(folder.absolute())], os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
         )
     return 0
+
+
+def _lessons() -> list[Path]:
+    """A checkout can also hold the user's own notebooks. Only a lesson has a twin in `source/`."""
+    twins = sorted(_IN_CHECKOUT.glob("source/[0-9][0-9]_*.py"))
+    in_checkout = [_IN_CHECKOUT / f"{twin.stem}.ipynb" for twin in twins]
+    return sorted(_IN_WHEEL.glob("[0-9][0-9]_*.ipynb")) or [path for path in in_checkout if path.exists()]
 
 
 def _copy_if_absent(source: Path, target: Path) -> bool:
@@ -55,6 +63,6 @@ def _copy_if_absent(source: Path, target: Path) -> bool:
     except FileExistsError:
         return False
     except BaseException:
-        target.unlink(missing_ok=True)  # half a notebook would be taken for the student's
+        target.unlink(missing_ok=True)  # next time, a partial copy would be kept as the student's work
         raise
     return True

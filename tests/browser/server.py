@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,20 +37,17 @@ class Server:
 
 
 @contextmanager
-def jupyter_lab(root: Path, *, theme: str = "light") -> Iterator[Server]:
-    """Serve `root` on loopback. On exit the server, its kernels and their children are gone."""
+def jupyter_lab(root: Path, *, theme: str = "light", command: Sequence[str] = ()) -> Iterator[Server]:
+    """Serve `root` on loopback. On exit the server, its kernels and their children are gone.
+
+    `command` is another way to start JupyterLab on `root`, such as `make lab`.
+    """
     token = secrets.token_hex(24)
     with tempfile.TemporaryDirectory(prefix="labkit-lab-") as folder:
         state = Path(folder)
         _write_settings(state / "settings", theme)
-        command = [
-            *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
-            f"--port={_free_port()}",
-            f"--ServerApp.root_dir={root}",
-            f"--FileCheckpoints.checkpoint_dir={state / 'checkpoints'}",
-            "--LabApp.expose_app_in_browser=True",
-            "--LabApp.extension_manager=readonly",  # the default one goes online
-        ]
+        _write_config(state)
+        command = command or [sys.executable, "-m", "jupyterlab", "--allow-root", "--ip=127.0.0.1", str(root)]
         environment = os.environ | {
             "JUPYTER_TOKEN": token,
             "JUPYTER_PREFER_ENV_PATH": "1",
@@ -79,6 +76,17 @@ def _write_settings(folder: Path, theme: str) -> None:
         path.write_text(json.dumps(values))
 
 
+def _write_config(state: Path) -> None:
+    config = {
+        "ServerApp": {"port": _free_port(), "open_browser": False},
+        "FileCheckpoints": {"checkpoint_dir": str(state / "checkpoints")},
+        # The default extension manager goes online.
+        "LabApp": {"open_browser": False, "expose_app_in_browser": True, "extension_manager": "readonly"},
+    }
+    (state / "config").mkdir()
+    (state / "config" / "jupyter_config.json").write_text(json.dumps(config))
+
+
 def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -87,10 +95,10 @@ def _free_port() -> int:
 
 def _wait_for_port(process: subprocess.Popen[bytes], state: Path) -> int:
     # The server moves on if its port was taken meanwhile, so its own record is what counts.
-    record = state / "runtime" / f"jpserver-{process.pid}.json"
     deadline = time.monotonic() + PATIENCE
     while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError, json.JSONDecodeError):
+        with suppress(OSError, json.JSONDecodeError, StopIteration):
+            record = next(state.glob("runtime/jpserver-*.json"))
             port = int(json.loads(record.read_text())["port"])
             socket.create_connection(("127.0.0.1", port)).close()
             return port

@@ -1,6 +1,9 @@
+import argparse
 from pathlib import Path
 
-LESSONS = sorted(path.name for path in (Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+from labkit.cli import lab
+
+LESSONS = sorted(f"{path.stem}.ipynb" for path in Path(__file__).parents[2].glob("notebooks/source/*.py"))
 
 
 def test_copies_the_lessons_and_never_overwrites(shell):
@@ -11,3 +14,14 @@ def test_copies_the_lessons_and_never_overwrites(shell):
     assert "Copied 1 lesson" in shell.run("lab", folder, "--no-launch").stdout
     assert sorted(path.name for path in folder.iterdir()) == LESSONS
     assert (folder / LESSONS[0]).read_text() == "my edits"
+
+
+def test_other_notebooks_in_a_checkout_are_not_lessons(tmp_path, monkeypatch):
+    checkout, folder = tmp_path / "notebooks", tmp_path / "lessons"
+    (checkout / "source").mkdir(parents=True)
+    for name in ("00_start.ipynb", "source/00_start.py", "00_start-Copy1.ipynb", "Untitled.ipynb"):
+        (checkout / name).touch()
+    monkeypatch.setattr(lab, "_IN_WHEEL", tmp_path / "missing")
+    monkeypatch.setattr(lab, "_IN_CHECKOUT", checkout)
+    lab.execute(argparse.Namespace(folder=folder, no_launch=True))
+    assert [path.name for path in folder.iterdir()] == ["00_start.ipynb"]
