@@ -48,10 +48,16 @@ def normalize(notebook: NotebookNode) -> NotebookNode:
         cell.id = hashlib.sha256(f"{seen[cell.source]}:{cell.source}".encode()).hexdigest()[:8]
         cell.metadata = {key: cell.metadata[key] for key in AUTHORED_CELL_METADATA if cell.metadata.get(key)}
         if cell.cell_type == "code":
-            cell.outputs = _join_streams(cell.outputs)
+            cell.outputs = _join_streams([output for output in cell.outputs if not _is_blank(output)])
             for output in cell.outputs:  # a panel's text stands in for it
                 output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     return notebook
+
+
+def _is_blank(output: NotebookNode) -> bool:
+    """A panel that has no runs yet keeps an empty place for its figure."""
+    data = output.get("data", {})
+    return "labkit-saved-panel" in data.get("text/html", "") and not data.get("text/plain")
 
 
 def _join_streams(outputs: list[NotebookNode]) -> list[NotebookNode]:

@@ -8,56 +8,83 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from labkit.api.reports import summary_of
 from labkit.api.run import Run
 from labkit.api.trial import HANG_AFTER, TIME_LIMIT, run_call, trial_settings
 from labkit.model.errors import LabkitError
+from labkit.model.report import Report
+from labkit.model.trace import Trace
 from labkit.recording.settings import Settings
 from labkit.recording.targets.call_pickling import pack_call
+from labkit.views.explored import NumberedRun
 from labkit.views.notebook import check_view, in_notebook, threads_can_draw
-from labkit.views.panel import STAND_IN, Knob, Panel
+from labkit.views.panel import TEXT_WITHOUT_WIDGETS, Knob, Panel
+from labkit.views.summary import summarize
 
 _EARLIER_RUNS = 5
 
 
+@dataclasses.dataclass(frozen=True)
+class _CurrentRun:
+    """Shows the run that is going on, after the earlier ones."""
+
+    panel: Panel
+    earlier: Sequence[NumberedRun]
+    number: int
+    knobs: dict[str, str]
+
+    def is_due(self) -> bool:
+        return self.panel.is_due()
+
+    def update(self, traces: Sequence[Trace], latest: Report) -> None:
+        self.panel.update(self.after_earlier(traces[-1]), latest)
+
+    def after_earlier(self, trace: Trace) -> list[NumberedRun]:
+        return [*self.earlier[-_EARLIER_RUNS:], NumberedRun(self.number, self.knobs, trace)]
+
+
 class Explorer:
-    """What `explore` gives. `runs` are the runs so far, the newest last."""
+    """What `explore` returns. `runs` are the runs so far: run 1 of the panel is `runs[0]`."""
 
     def __init__(
         self, function: Callable[..., object], knobs: dict[str, Knob], settings: Settings, view: str
     ) -> None:
         self.runs: list[Run] = []
+        self._shown: list[NumberedRun] = []
         self._function, self._settings = function, settings
         self._stopping = threading.Event()
         self._is_running = threading.Lock()
         self._panel = Panel(knobs, view, self._start, self._stopping.set) if in_notebook() else None
 
     def _start(self, values: dict[str, Any]) -> None:
+        assert self._panel
         if not self._is_running.acquire(blocking=False):
             return
         self._stopping.clear()
-        if threads_can_draw():  # the kernel then stays free to hear the Stop button
-            threading.Thread(target=self._run, args=(values,), daemon=True).start()
+        # Before the thread starts, or the panel could miss a cell that the user runs right after Start.
+        cleanup = contextlib.ExitStack()
+        cleanup.callback(self._panel.enable_start)
+        cleanup.callback(self._is_running.release)
+        cleanup.enter_context(self._panel.running())
+        if threads_can_draw():  # the kernel then stays free for other cells
+            threading.Thread(target=self._run, args=(self._panel, values, cleanup), daemon=True).start()
         else:
-            self._run(values)
+            self._run(self._panel, values, cleanup)
 
-    def _run(self, values: dict[str, Any]) -> None:
-        assert self._panel
-        label = ", ".join(f"{name}={value}" for name, value in values.items())
-        shown = self.runs[-_EARLIER_RUNS:]
-        try:
-            self._panel.begin()
-            call = pack_call(functools.partial(self._function, **values), ())
-            settings = dataclasses.replace(self._settings, label=label)
-            with contextlib.suppress(KeyboardInterrupt):  # the run then counts as interrupted
-                run_call(call, settings, self._panel, shown, self._stopping.is_set)
-            self.runs.append(shown[-1])
-            self._panel.finish([run.trace for run in shown], summary_of([shown[-1].trace]))
-        except Exception as error:  # a thread's traceback would land in some other cell
-            self._panel.fail(error)
-        finally:
-            self._is_running.release()
-            self._panel.rest()
+    def _run(self, panel: Panel, values: dict[str, Any], cleanup: contextlib.ExitStack) -> None:
+        knobs = {name: str(value) for name, value in values.items()}
+        label = ", ".join(f"{name}={value}" for name, value in knobs.items())
+        current = _CurrentRun(panel, self._shown, len(self.runs) + 1, knobs)
+        with cleanup:
+            try:
+                call = pack_call(functools.partial(self._function, **values), ())
+                settings = dataclasses.replace(self._settings, label=label)
+                with contextlib.suppress(KeyboardInterrupt):  # the run then counts as interrupted
+                    run_call(call, settings, current, self.runs, self._stopping.is_set)
+                trace, report = self.runs[-1].trace, self.runs[-1].report
+                self._shown = current.after_earlier(trace)
+                panel.finish(self._shown, report, summarize(trace, report))
+            except Exception as error:  # a thread's traceback would appear under some other cell
+                panel.fail(error)
 
     def _ipython_display_(self) -> None:
         if self._panel:
@@ -66,7 +93,7 @@ class Explorer:
             print(self)
 
     def __repr__(self) -> str:
-        return f"<{STAND_IN}>"
+        return f"<{TEXT_WITHOUT_WIDGETS}>"
 
 
 def explore(
@@ -81,7 +108,7 @@ def explore(
     """A panel that runs `fn` as `trial` does, with a slider for each of its arguments in `knobs`.
 
     A knob is a list or range of values, such as `workers=[0, 2, 4]`, and starts at `fn`'s default if that
-    is among them. Earlier runs stay as faint lines. `max_memory` holds whatever the knobs say.
+    is among them. The last six runs stay in the plot and its table. `max_memory` applies to every run.
     """
     check_view(view)
     for name, values in knobs.items():

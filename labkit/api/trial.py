@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 from labkit.api.reports import LiveDiagnosis, summary_of
 from labkit.api.run import Comparison, Run
 from labkit.api.sessions import new_session
 from labkit.model.errors import LabkitError
+from labkit.model.report import Report
 from labkit.model.trace import Trace
 from labkit.model.units import check_hang_after, check_seconds, parse_size
 from labkit.recording.settings import Settings
@@ -14,7 +16,6 @@ from labkit.recording.targets.call_pickling import pack_call
 from labkit.recording.targets.trial import ForkedCall
 from labkit.system.limits import memory_limit
 from labkit.views.notebook import LiveView, check_view
-from labkit.views.panel import Panel
 from labkit.views.summary import Detail
 
 HANG_AFTER = 30.0
@@ -22,6 +23,12 @@ TIME_LIMIT = 600.0
 _DEFAULT_SHARE_OF_FREE_MEMORY = 0.8
 
 Runner = Callable[[bytes, Settings, LiveView, list[Run]], None]
+
+
+class LiveDisplay(Protocol):
+    def is_due(self) -> bool: ...
+
+    def update(self, traces: Sequence[Trace], latest: Report) -> None: ...
 
 
 def trial(
@@ -126,7 +133,7 @@ def run_all(
 def run_call(
     call: bytes,
     settings: Settings,
-    display: LiveView | Panel,
+    display: LiveDisplay,
     runs: list[Run],
     until: Callable[[], bool] = lambda: False,
 ) -> None:

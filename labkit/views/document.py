@@ -52,12 +52,13 @@ class Code:
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    is_compact: bool = False  # in HTML, each row is one low line
 
     @classmethod
-    def of_filled(cls, columns: Mapping[str, Sequence[str]]) -> "Table":
+    def of_filled(cls, columns: Mapping[str, Sequence[str]], is_compact: bool = False) -> "Table":
         """Without the columns that are blank throughout."""
         filled = {name: cells for name, cells in columns.items() if any(cells)}
-        return cls(list(filled), list(zip(*filled.values(), strict=True)))
+        return cls(list(filled), list(zip(*filled.values(), strict=True)), is_compact)
 
     def as_text(self, width: int) -> str:
         rows = [self.header, *self.rows]
@@ -65,7 +66,8 @@ class Table:
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
     def as_html(self) -> str:
-        style = f"text-align:left;padding:.3em 1.2em .3em .4em;border-bottom:{_RULE};max-width:none"
+        spacing = "0 .8em 0 .4em;white-space:nowrap" if self.is_compact else ".3em 1.2em .3em .4em"
+        style = f"text-align:left;padding:{spacing};border-bottom:{_RULE};max-width:none"
 
         def row(cells: Sequence[str], tag: str) -> str:
             looks = [style + (";white-space:nowrap" if len(cell) < 20 else "") for cell in cells]
@@ -119,6 +121,21 @@ class Callout:
 
 
 @dataclass(frozen=True)
+class Folded:
+    """Blocks that HTML shows only after a click on their title."""
+
+    title: str
+    blocks: Sequence["Block"]
+
+    def as_text(self, width: int) -> str:
+        return "\n".join(block.as_text(width) for block in self.blocks)
+
+    def as_html(self) -> str:
+        inner = "".join(block.as_html() for block in self.blocks)
+        return f'<details><summary style="cursor:pointer">{_inline(self.title)}</summary>{inner}</details>'
+
+
+@dataclass(frozen=True)
 class Chain:
     """Boxes with an arrow from each to the next. Each has a heading, a state, a place and its code."""
 
@@ -151,7 +168,7 @@ class Chain:
         return self.boxes[0][0] if len(self.boxes) == 2 else "an earlier one"
 
 
-Block = Paragraph | Code | Table | Labelled | Callout | Chain
+Block = Paragraph | Code | Table | Labelled | Callout | Folded | Chain
 
 
 def to_text(blocks: Sequence[Block], stream: TextIO | None = None) -> str:
@@ -163,9 +180,9 @@ def to_text(blocks: Sequence[Block], stream: TextIO | None = None) -> str:
     return printable("\n".join(block.as_text(width) for block in blocks).strip("\n"))
 
 
-def to_html(blocks: Sequence[Block]) -> str:
+def to_html(blocks: Sequence[Block], max_width: str = "62em") -> str:
     inner = "".join(block.as_html() for block in blocks)
-    look = "max-width:62em;line-height:1.45;overflow-wrap:break-word"
+    look = f"max-width:{max_width};line-height:1.45;overflow-wrap:break-word"
     return f'<div class="{_NO_MATH}" style="{look}">{printable(inner)}</div>'
 
 

@@ -10,10 +10,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import ConnectionPatch
 
 from labkit.views.lines import SYMBOL_LOOK
-from labkit.views.style import FONT_SIZE
+from labkit.views.style import FONT_SIZE, LABEL_WIDTH
 
 _LINE_POINTS = FONT_SIZE * 1.25
-_WIDTH_CHARACTERS = 27
 # Faint enough not to be taken for data.
 _LEADER: dict[str, Any] = {"lw": 0.6, "color": "#BBBBBB", "shrinkA": 3, "shrinkB": 2, "zorder": 1}
 _SWATCH = (1.025, 1.08)  # of the axes' width
@@ -51,7 +50,7 @@ def label_lines(axes: Axes, ends: list[LineEnd]) -> None:
         axes.text(_PAST_SWATCH, y, "\n".join(lines), transform=margin, **look)
 
 
-def shortened(text: str, width: int = _WIDTH_CHARACTERS) -> str:
+def shortened(text: str, width: int = LABEL_WIDTH) -> str:
     """Cut `text` to one line, by default as wide as the margin."""
     text = " ".join(text.split())
     while len(text) > _characters_that_fit(text, width):
@@ -70,9 +69,7 @@ def _wrapped(text: str) -> list[str]:
     return [
         line
         for part in parts
-        for line in textwrap.wrap(
-            part, _characters_that_fit(part, _WIDTH_CHARACTERS), max_lines=3, placeholder="…"
-        )
+        for line in textwrap.wrap(part, _characters_that_fit(part, LABEL_WIDTH), max_lines=3, placeholder="…")
     ]
 
 

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from labkit.model.errors import LabkitError
@@ -67,21 +67,33 @@ def show_blocks(blocks: Sequence[Block], display_id: str | None = None) -> None:
         print(to_text(blocks, sys.stdout))
 
 
-class RedrawPacer:
-    """Renders live frames as often as is cheap: drawing gets at most a fifth of one core."""
+class RedrawTimer:
+    """Says when the next redraw is due, so that drawing takes about a fifth of one core at most."""
 
-    def __init__(self, view: str, fades_earlier: bool = False, names_findings: bool = True) -> None:
-        self._names_findings = names_findings
-        self.plotter = _plotter(view, fades_earlier)
+    def __init__(self) -> None:
         self._due_at = 0.0
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_at
 
-    def render(self, traces: Sequence[Trace], latest: Report) -> tuple[bytes, str]:
+    @contextlib.contextmanager
+    def redrawing(self) -> Iterator[None]:
         before = time.thread_time()
-        png = self.plotter.png(traces, final=False)
+        yield
         self._due_at = time.monotonic() + min(max(0.25, 4 * (time.thread_time() - before)), 1.0)
+
+
+class RedrawPacer(RedrawTimer):
+    """Renders the picture and the caption of a live plot."""
+
+    def __init__(self, view: str, names_findings: bool = True) -> None:
+        super().__init__()
+        self._names_findings = names_findings
+        self.plotter = _plotter(view)
+
+    def render(self, traces: Sequence[Trace], latest: Report) -> tuple[bytes, str]:
+        with self.redrawing():
+            png = self.plotter.png(traces, final=False)
         caption = status(latest)
         return png, to_html(caption if self._names_findings else caption[:1])
 
@@ -136,10 +148,10 @@ class LiveView:
             show_blocks(summary, self._lasting.new_id())
 
 
-def _plotter(view: str, fades_earlier: bool = False) -> "Plotter":
-    from labkit.views.figure import CompactPlotter, Plotter  # scripts that draw nothing are spared matplotlib
+def _plotter(view: str) -> "Plotter":
+    from labkit.views.figure import Plotter  # a script that draws nothing does not import matplotlib
 
-    return CompactPlotter(view) if fades_earlier else Plotter(view)
+    return Plotter(view)
 
 
 def _plot_name(traces: Sequence[Trace]) -> str:

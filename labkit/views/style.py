@@ -12,6 +12,7 @@ MUTED = "#666666"
 FAINT = "#E4E4E4"
 FONT_SIZE = 12
 WIDTH_PIXELS = 900
+LABEL_WIDTH = 27  # the characters that fit in the margin of a plot
 
 TITLE_LOOK: dict[str, Any] = {
     "fontsize": FONT_SIZE + 1,

@@ -64,17 +64,24 @@ def _explain_limit(trace: Trace) -> list[Block]:
     return []
 
 
-def _table(traces: Sequence[Trace]) -> Table:
+def measured_columns(traces: Sequence[Trace]) -> dict[str, list[str]]:
+    """For a table with one row per run. A column that applies to no run is blank."""
     has_steps = any(trace.steps for trace in traces)
-    columns = {
-        "run": [trace.label for trace in traces],
-        "outcome": [outcome_in_words(trace.outcome) for trace in traces],
+    return {
         "steps": [f"{trace.steps:,}" if has_steps else "" for trace in traces],
         "time": [format_duration(trace.seconds) for trace in traces],
         "peak": [format_size(trace.peak) for trace in traces],
         "growth": [format_size(trace.growth) for trace in traces],
         "largest worker": [_size_or_blank(trace.worker_peak) for trace in traces],
         "device growth": [_size_or_blank(trace.device_growth) for trace in traces],
+    }
+
+
+def _table(traces: Sequence[Trace]) -> Table:
+    columns = {
+        "run": [trace.label for trace in traces],
+        "outcome": [outcome_in_words(trace.outcome) for trace in traces],
+        **measured_columns(traces),
         "stuck at": [_stuck_at(trace.hang) for trace in traces],
     }
     if any(trace.hang for trace in traces):  # the line of code needs the room

@@ -10,6 +10,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from support import wait_until
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -65,6 +66,49 @@ def test_panel_draws_and_is_stopped_by_an_interrupt(colab):
     )
     click = "panel = labkit.explore(interrupt, width=[1])\npanel._panel._start.click()\n"
     assert colab.run(f"{interrupt}{click}panel.runs[-1].outcome") == "'interrupted'"
+
+
+ENDLESS_PANEL = """
+import pathlib, time, labkit, labkit.views.kernel
+labkit.views.kernel.hears_clicks_while_busy = lambda shell: False  # as in ipykernel 6
+
+def endless(width=1):
+    pathlib.Path("started").touch()
+    time.sleep(600)
+
+panels = [*globals().get("panels", []), labkit.explore(endless, width=[1])]
+panel = panels[0]._panel
+panel._start.observe(lambda change: change.new or pathlib.Path("ended").touch(), "disabled")
+"""
+
+
+def test_where_a_busy_kernel_cannot_hear_stop_the_panel_says_so_and_can_be_stopped(own_kernel):
+    def wait_for(name):
+        wait_until((own_kernel.folder / name).exists)
+        (own_kernel.folder / name).unlink()
+
+    def start():
+        own_kernel.run("panel._start.click()")
+        wait_for("started")
+
+    own_kernel.run(ENDLESS_PANEL)
+    start()
+    assert "cannot hear Stop" in own_kernel.run("panel._notice.value")
+    own_kernel.start("pathlib.Path('busy').touch()\nwhile True: time.sleep(0.1)")
+    wait_for("busy")
+    own_kernel.manager.interrupt_kernel()
+    wait_for("ended")
+    assert own_kernel.outputs()[-1][1]["ename"] == "KeyboardInterrupt"
+    assert "cannot hear Stop" not in own_kernel.run("panel._notice.value")
+
+    start()
+    own_kernel.manager.interrupt_kernel()  # no cell is running
+    wait_for("ended")
+
+    start()
+    own_kernel.run(ENDLESS_PANEL)
+    wait_for("ended")
+    assert own_kernel.run("[run.outcome for run in panels[0].runs]") == str(["interrupted"] * 3)
 
 
 def test_first_cell_of_each_lesson_says_how_to_install_only_where_that_is_needed(tmp_path, colab):

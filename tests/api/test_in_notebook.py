@@ -1,4 +1,7 @@
+import nbformat
 import pytest
+
+from scripts.notebooks import normalize
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +32,14 @@ def test_magic_lets_errors_through(kernel, cell, error):
     kernel.run("%load_ext labkit")
     kernel.start(cell)
     assert kernel.outputs()[-1][1]["ename"] == error
+
+
+def test_a_built_lesson_keeps_only_the_text_of_an_unused_panel(kernel):
+    kernel.start("labkit.explore(lambda width: None, width=[1, 2])")
+    outputs = [nbformat.v4.new_output(kind, data=content["data"]) for kind, content in kernel.outputs()]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(outputs=outputs)])
+    (output,) = normalize(notebook).cells[0].outputs
+    assert list(output.data) == ["text/plain"] and "Run this cell" in output.data["text/plain"]
 
 
 def test_holders_include_ipythons_own_and_the_advice_releases_them(kernel):

@@ -75,6 +75,11 @@ class NotebookTab:
         """The cell that is running, followed by those that wait for it."""
         return self.page.locator(".jp-CodeCell", has=self.page.locator(".jp-InputPrompt", has_text="*"))
 
+    @property
+    def scrolled_area(self) -> Locator:
+        """The part of the window that shows cells."""
+        return self.page.locator(".jp-NotebookPanel .jp-WindowedPanel-outer")
+
     def errors(self) -> list[str]:
         return self.page.evaluate(  # type: ignore[no-any-return]
             f"""{PANEL}.model.toJSON().cells.flatMap(cell => cell.outputs ?? [])
@@ -84,12 +89,29 @@ class NotebookTab:
 
     def run_all(self) -> None:
         """Start every cell, and return without waiting for them."""
+        self._start("notebook:run-all-cells")
+
+    def run_cell(self, index: int) -> None:
+        """Start one cell, and return without waiting for it."""
+        self.page.evaluate(f"({PANEL}).content.activeCellIndex = {index}")
+        self._start("notebook:run-cell")
+
+    def edit_cell(self, index: int, source: str) -> None:
         self.page.evaluate(
-            """() => {
+            f"source => {PANEL}.model.cells.get({index}).sharedModel.setSource(source)", source
+        )
+
+    def interrupt(self) -> None:
+        self.page.evaluate(f"{PANEL}.sessionContext.session.kernel.interrupt()")
+
+    def _start(self, command: str) -> None:
+        self.page.evaluate(
+            """command => {
                 window.runEnded = false;
                 const end = () => { window.runEnded = true; };
-                window.jupyterapp.commands.execute('notebook:run-all-cells').then(end, end);
-            }"""
+                window.jupyterapp.commands.execute(command).then(end, end);
+            }""",
+            command,
         )
 
     def is_running(self) -> bool:
@@ -117,7 +139,7 @@ class NotebookTab:
 
     def pages(self) -> Iterator[bytes]:
         """Screenshots of the whole notebook from the top, each overlapping the last a little."""
-        view = self.page.locator(".jp-NotebookPanel .jp-WindowedPanel-outer")
+        view = self.scrolled_area
         view.evaluate("view => { view.scrollTop = 0; }")
         while True:
             yield self.page.screenshot()

@@ -1,39 +1,173 @@
+"""The panel of `labkit.explore`, used as a class uses it, on the screen of a projector."""
+
+import os
+
 import nbformat
+import psutil
 import pytest
 from browser.driver import NotebookTab
+from playwright.sync_api import expect
+from support import is_alive, wait_until
 
 from scripts.notebooks import METADATA
 
-pytestmark = [pytest.mark.browser, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.browser, pytest.mark.timeout(900)]
 
-CELL = """\
-import time, labkit
+# With megabytes=0, a run never ends by itself. Nor does the second cell.
+PANEL = """\
+import os, pathlib, time, labkit
+from torch.utils.data import DataLoader
 
-def keep(megabytes=0):
+def keep(megabytes=0, worker_threads=1, start_method="fork", batches=10):
+    pathlib.Path("pid.partial").write_text(str(os.getpid()))
+    os.rename("pid.partial", "pid")
     kept = []
-    while True:
+    for _ in DataLoader(range(10**9), num_workers=1, multiprocessing_context="fork"):
         kept.append(b"x" * (megabytes * 10**6 + len(kept)))
         time.sleep(0.02)
 
-labkit.explore(keep, megabytes=[0, 10], max_memory="500MB")
+labkit.explore(
+    keep,
+    megabytes=[0, 20],
+    worker_threads=range(1, 9),
+    start_method=["fork", "forkserver"],
+    batches=[10, 50],
+    max_memory="600MB",
+)
 """
+BUSY = "import time\nopen('busy', 'w').close()\nwhile True:\n    time.sleep(0.1)"
+IMAGE_WIDTH = "image => image.decode().then(() => image.naturalWidth)"
+STOPPED, OVER_BUDGET = "■ stopped by you", "✖ stopped at the memory budget"
 
 
-def test_start_stop_a_knob_and_the_budget(browser, lab):
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)], metadata=METADATA)
-    nbformat.write(notebook, lab.root / "explore.ipynb")
-    tab = NotebookTab(browser, lab, "explore.ipynb")
-    tab.run_all()
-    tab.wait_until_done()
-    panel = tab.live_plots
-    start, stop = (panel.locator("button", has_text=name) for name in ("Start", "Stop"))
-    start.click()
-    panel.get_by_text("megabytes=0: running").wait_for()
-    stop.click()
-    panel.get_by_text("megabytes=0: interrupted").wait_for()
-    panel.locator(".noUi-handle").press("ArrowRight")
-    panel.locator(".widget-readout", has_text="10").wait_for()
-    start.click()
-    panel.get_by_text("megabytes=10: stopped at the memory budget").wait_for()
-    assert panel.locator("img").is_visible() and tab.errors() == []
+class Lesson:
+    def __init__(self, browser, lab, name):
+        self.folder = lab.root / name
+        self.folder.mkdir()
+        self.path = f"{name}/lesson.ipynb"
+        cells = [nbformat.v4.new_code_cell(source) for source in (PANEL, BUSY)]
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=METADATA), lab.root / self.path)
+        self.tab = NotebookTab(browser, lab, self.path, width=1280, height=720)
+        self.panel = self.tab.live_plots
+        self.tab.run_cell(0)
+        self.tab.wait_until_done()
+
+    def press(self, name):
+        self.panel.locator("button", has_text=name).click()
+
+    def start(self):
+        """Returns the process of the run."""
+        file = self.folder / "pid"
+        file.unlink(missing_ok=True)
+        self.press("Start")
+        wait_until(file.exists)
+        return psutil.Process(int(file.read_text()))
+
+    def turn(self, knob, key, value):
+        slider = self.panel.locator(".widget-slider", has_text=knob)
+        slider.locator(".noUi-handle").press(key)
+        slider.locator(".widget-readout").get_by_text(value, exact=True).wait_for()
+
+    def wait_for_run(self, number, outcome):
+        first_cell = self.tab.page.locator(f"td:first-child:text-is('{number}')")
+        self.panel.locator("tr", has=first_cell, has_text=outcome).wait_for()
+        self.panel.locator("button:enabled", has_text="Start").wait_for()
+
+    def keep_kernel_busy(self):
+        (self.folder / "busy").unlink(missing_ok=True)
+        self.tab.run_cell(1)
+        wait_until((self.folder / "busy").exists)
+
+    def screenshot(self, name):
+        if folder := os.environ.get("LABKIT_SCREENSHOTS"):
+            self.tab.page.screenshot(path=f"{folder}/{name}.png")
+
+
+@pytest.fixture
+def lesson(browser, lab, request):
+    lesson = Lesson(browser, lab, request.node.name[:30])
+    yield lesson
+    if not lesson.tab.page.is_closed():
+        lesson.tab.close()
+
+
+def test_stop_interrupt_and_a_rerun_each_end_the_run(lesson):
+    process = lesson.start()
+    lesson.keep_kernel_busy()
+    lesson.press("Stop")
+    lesson.wait_for_run(1, STOPPED)
+    assert not is_alive(process) and lesson.tab.is_running()
+    lesson.tab.interrupt()
+    lesson.tab.wait_until_done()
+
+    lesson.start()
+    lesson.keep_kernel_busy()
+    lesson.tab.interrupt()
+    lesson.wait_for_run(2, STOPPED)
+    lesson.tab.wait_until_done()
+
+    lesson.start()
+    lesson.tab.interrupt()  # now no cell is running
+    lesson.wait_for_run(3, STOPPED)
+
+    process = lesson.start()
+    lesson.tab.edit_cell(0, PANEL + "# edited")
+    lesson.tab.run_cell(0)
+    wait_until(lambda: not is_alive(process))
+    lesson.panel.get_by_text("Set the knobs").wait_for()
+    assert lesson.panel.count() == 1 and lesson.tab.page.locator(".jp-OutputArea table").count() == 0
+
+
+def test_six_runs_fit_the_screen_and_stay_after_reopening(browser, lab, lesson):
+    turns = [
+        ("worker_threads", "ArrowRight", "2"),
+        ("megabytes", "ArrowRight", "20"),
+        ("megabytes", "ArrowLeft", "0"),
+        ("start_method", "ArrowRight", "forkserver"),
+        ("worker_threads", "ArrowRight", "3"),
+        ("worker_threads", "ArrowRight", "4"),
+    ]
+    for number, turn in enumerate([None, *turns], 1):
+        if turn:
+            lesson.turn(*turn)
+        lesson.start()
+        if number != 3:
+            lesson.press("Stop")
+        lesson.wait_for_run(number, OVER_BUDGET if number == 3 else STOPPED)
+
+    table = lesson.panel.locator("table").first
+    header = table.locator("th").all_inner_texts()
+    assert header[:5] == ["run", "megabytes", "worker_threads", "start_method", "outcome"]
+    assert table.locator("td:first-child").all_inner_texts() == list("234567")
+    lesson.panel.locator("img").evaluate(IMAGE_WIDTH)
+    lesson.panel.evaluate("panel => panel.scrollIntoView()")
+    lesson.screenshot("six-runs")
+    panel, window = lesson.panel.bounding_box(), lesson.tab.scrolled_area.bounding_box()
+    assert panel["height"] <= window["height"] and panel["width"] <= window["width"]
+    assert table.bounding_box()["width"] <= table.locator("..").bounding_box()["width"], (
+        "the table is cut off"
+    )
+    assert lesson.tab.page.locator(".jp-OutputArea img:visible").count() == 1
+    assert lesson.tab.errors() == []
+
+    lesson.start()  # autosave can come at any time
+    lesson.tab.save()
+    lesson.tab.close()
+    tab = lesson.tab = NotebookTab(browser, lab, lesson.path, width=1280, height=720)
+    figure = tab.page.locator(".jp-OutputArea img")
+    figure.wait_for()
+    assert figure.evaluate(IMAGE_WIDTH) > 0
+    assert tab.page.locator(".jp-OutputArea table").first.locator("tr").count() == 7
+    error = tab.page.get_by_text("model not found")
+    error.wait_for(state="attached")
+    figure.scroll_into_view_if_needed()
+    lesson.screenshot("reopened")
+    expect(error).to_be_hidden()
     tab.close()
+
+    # JupyterLab does not trust a notebook that was changed elsewhere, and removes its styles.
+    file = lab.root / lesson.path
+    file.write_text(file.read_text(encoding="utf-8").replace("600MB", "700MB"), encoding="utf-8")
+    tab = lesson.tab = NotebookTab(browser, lab, lesson.path, width=1280, height=720)
+    tab.page.get_by_text("Run this cell in JupyterLab to use it").wait_for()
+    assert tab.page.locator(".jp-OutputArea img").evaluate(IMAGE_WIDTH) > 0
