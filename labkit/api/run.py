@@ -56,7 +56,7 @@ class Run(_Displayable):
         return diagnose(self.trace)
 
     def to_frame(self, per_process: bool = False) -> "pandas.DataFrame":
-        """One row a sample, or with `per_process` one row for each process in each sample."""
+        """One row per sample, or with `per_process` one row for each process in each sample."""
         return self.trace.to_frame(per_process)
 
     def save(self, path: PathLike) -> None:
@@ -85,7 +85,7 @@ class Comparison(_Displayable, Mapping[str, Run]):
         self._runs = runs
 
     def to_frame(self) -> "pandas.DataFrame":
-        """One row a run."""
+        """One row per run."""
         from labkit.views.dataframes import comparison_frame
 
         return comparison_frame(self._traces())
@@ -107,7 +107,7 @@ class Comparison(_Displayable, Mapping[str, Run]):
 
 
 def load(path: PathLike | None = None) -> Run:
-    """Open a saved run, by default the latest that was kept. No code in the file is executed."""
+    """Open a saved run, by default the latest one that labkit kept. No code in the file is executed."""
     return Run(load_trace(kept_runs.latest() if path is None else path))
 
 

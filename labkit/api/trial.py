@@ -43,7 +43,7 @@ def trial(
 ) -> Run:
     """Run `fn(*args)` in a child process, plot it live, and stop it at its limits.
 
-    An exception, a crash or a passed limit is the run's `outcome`; none of them raises here.
+    An exception, a crash or an exceeded limit does not raise here. It becomes the run's `outcome`.
 
     Args:
         label: The name on the plot. One that starts with "broken" or "fixed" gets that colour.
@@ -137,7 +137,7 @@ def run_call(
     runs: list[Run],
     until: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Run a pickled call, drawn beside `runs`. Its run is added to them, also if it is interrupted."""
+    """Run a pickled call and draw it beside `runs`. Its run is added to them, even if it is interrupted."""
     target, diagnosis = ForkedCall(call), LiveDiagnosis()
     session = new_session(target, settings)
 
@@ -153,5 +153,5 @@ def run_call(
         runs.append(Run(session.trace(), target.value))
 
 
-# What `trial` and `compare` run a call with. A lesson that shows recordings wraps it.
+# `trial` and `compare` run their calls with this. A lesson that shows recordings replaces it.
 runner: Runner = run_call

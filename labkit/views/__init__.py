@@ -1,1 +1,1 @@
-"""Draw records as figures, HTML and text."""
+"""Show runs and reports as figures, HTML and text."""

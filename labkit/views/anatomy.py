@@ -21,24 +21,24 @@ DURING = {
 
 
 def describe_anatomy(anatomy: Anatomy, with_chart: bool = False) -> list[Block]:
-    """`with_chart` adds the timeline as text, for where no picture can be shown."""
+    """`with_chart` adds the timeline as text, for places that cannot show a picture."""
     notes = [Paragraph(note) for note in anatomy.notes]
     if not anatomy.peak:
         return [Paragraph("The step used no tensors on this thread."), *notes]
     peak = anatomy.peak_moment
     headline = f"Tensor memory on {anatomy.device} peaks at {format_size(peak.total)}, {DURING[peak.phase]}."
     blocks: list[Block] = [Paragraph(headline, strong=True)]
-    if moment := _what_runs(anatomy):
+    if moment := _describe_peak_operation(anatomy):
         blocks.append(Paragraph(moment))
     if with_chart:
         blocks.append(Code(_chart(anatomy)))
     blocks.append(Paragraph(f"At the peak: {_uses(peak.sizes, len(USES))}."))
-    if modules := _shown(anatomy.modules, peak):
-        rows = [(_module_name(share), *_figures(share)) for share in modules]
+    if modules := _largest(anatomy.modules, peak):
+        rows = [(_module_name(share), *_size_and_uses(share)) for share in modules]
         blocks.append(Table(("module", "holds", "mostly"), rows))
-    if lines := _shown(anatomy.lines, peak):
+    if lines := _largest(anatomy.lines, peak):
         places = [
-            (_place(share.line), *_figures(share), _source(share.line)) for share in lines if share.line
+            (_place(share.line), *_size_and_uses(share), _source(share.line)) for share in lines if share.line
         ]
         blocks.append(Table(("line", "holds", "mostly", "code"), places))
     if anatomy.unused >= max(MB, peak.total / 100):
@@ -54,15 +54,15 @@ def phase_spans(timeline: Sequence[Moment]) -> list[tuple[Phase, int, int]]:
     return [(first.phase, first.position, end) for first, end in zip(firsts, ends, strict=True)]
 
 
-def _what_runs(anatomy: Anatomy) -> str:
+def _describe_peak_operation(anatomy: Anatomy) -> str:
     if not anatomy.peak_operation:
         return ""
     module = f" in `{anatomy.peak_module}`" if anatomy.peak_module else ""
     line = f", from {_place(anatomy.peak_line)}" if anatomy.peak_line else ""
-    return f"The peak comes during `{anatomy.peak_operation}`{module}{line}."
+    return f"The peak is reached during `{anatomy.peak_operation}`{module}{line}."
 
 
-def _shown(shares: Sequence[Share], peak: Moment) -> list[Share]:
+def _largest(shares: Sequence[Share], peak: Moment) -> list[Share]:
     return [share for share in shares[:_MOST_ROWS] if share.total >= peak.total / 200]
 
 
@@ -72,7 +72,7 @@ def _module_name(share: Share) -> str:
     return f"`{share.module}`{kind}{others}"
 
 
-def _figures(share: Share) -> tuple[str, str]:
+def _size_and_uses(share: Share) -> tuple[str, str]:
     return format_size(share.total), _uses(share.sizes, 2)
 
 

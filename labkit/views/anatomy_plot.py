@@ -10,7 +10,7 @@ from labkit.views.anatomy import phase_spans
 from labkit.views.single_plot import LARGE_FONT, new_plot, to_png
 from labkit.views.style import FONT_SIZE, INK, MUTED
 
-# Okabe and Ito's, without the two that mean "broken" and "fixed".
+# Okabe and Ito's colours, without the two that mean "broken" and "fixed".
 USE_COLOURS = dict(zip(USES, ("#555555", "#009E73", "#56B4E9", "#F0E442", "#E69F00", "#CC79A7"), strict=True))
 _HEADROOM = 1.18
 _LABEL_HEIGHT = 0.095  # of the axes
@@ -73,7 +73,7 @@ def _mark_peak(axes: Axes, anatomy: Anatomy, scale: int, end: int) -> None:
 
 
 def _name_bands(axes: Axes, anatomy: Anatomy) -> None:
-    """In the margin, in the order of the stack, each beside its part of a bar that repeats the peak."""
+    """Draw the peak again as a bar in the margin, and name each part of that bar."""
     top, margin = max(anatomy.peak, 1) * _HEADROOM, axes.transAxes
     named, bottom, lowest = [], 0.0, _LABEL_HEIGHT / 2
     for index, (use, size) in enumerate(zip(USES, anatomy.peak_moment.sizes, strict=False)):

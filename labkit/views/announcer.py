@@ -1,4 +1,4 @@
-"""Follow a running job's findings as they come and go."""
+"""Print a running job's findings when they appear, and say when one no longer applies."""
 
 import contextlib
 import sys
@@ -11,34 +11,35 @@ from labkit.views.findings import describe_finding
 from labkit.views.hangs import describe_stacks
 
 _WITHDRAW_AFTER = 3.0
+_WHY_WITHDRAWN = "It has stopped growing or has been freed, or the job has continued."
 
 
 class Announcer:
     def __init__(self) -> None:
-        self._notes_told = 0
+        self._notes_printed = 0
         self._announced: dict[tuple[str, str | None], float] = {}
 
     def tell(self, trace: Trace, report: Report) -> None:
         """Write each finding that has appeared or been withdrawn since the last call to standard error."""
-        for note in trace.notes[self._notes_told :]:  # a full disk should not wait for the job's end
+        for note in trace.notes[self._notes_printed :]:  # at once, because one may be about a full disk
             say([Paragraph(note)])
-        self._notes_told = len(trace.notes)
+        self._notes_printed = len(trace.notes)
         current = {(finding.cause, finding.holder): finding for finding in report.findings}
         for key, finding in current.items():
             if key not in self._announced:
-                # A hang may never get a final report, so all of it is told now.
+                # A hang may never get a final report, so all of it is printed now.
                 stacks = describe_stacks(report.hang) if report.hang and finding.is_hang else []
                 say([describe_finding(finding, stacks, brief=not finding.is_hang)])
         self._announced |= dict.fromkeys(current, trace.seconds)
         for (cause, holder), seen_at in list(self._announced.items()):
-            # What is released as the job ends is still a finding, so wait and see.
+            # Memory that is freed only because the job ends was still a leak, so wait before withdrawing.
             if trace.seconds - seen_at > _WITHDRAW_AFTER:
                 del self._announced[cause, holder]
                 about = f"`{holder}`" if holder else cause
-                say([Paragraph(f"Withdrawn: {about}. It has levelled off, been released or moved on.")])
+                say([Paragraph(f"Withdrawn: {about}. {_WHY_WITHDRAWN}")])
 
 
 def say(blocks: Sequence[Block]) -> None:
-    with contextlib.suppress(OSError, ValueError):  # nobody reads it any more
+    with contextlib.suppress(OSError, ValueError):  # the stream has been closed
         if sys.stderr:
             print(f"labkit: {to_text(blocks, sys.stderr)}", file=sys.stderr, flush=True)

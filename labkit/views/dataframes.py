@@ -31,7 +31,7 @@ def sample_frame(trace: Trace) -> pandas.DataFrame:
 
 
 def process_frame(trace: Trace) -> pandas.DataFrame:
-    figures = ("rss", "pss", "uss", "private")
+    measures = ("rss", "pss", "uss", "private")
     rows = [
         (
             sample.seconds,
@@ -39,12 +39,12 @@ def process_frame(trace: Trace) -> pandas.DataFrame:
             process.pid,
             "main" if index == 0 else "child" if process.worker is None else f"worker {process.worker}",
             process.activity,
-            *(_megabytes(getattr(process.memory, figure)) for figure in figures),
+            *(_megabytes(getattr(process.memory, measure)) for measure in measures),
         )
         for sample in trace.samples
         for index, process in enumerate(sample.processes)
     ]
-    columns = ["seconds", "step", "pid", "process", "activity", *(f"{figure}_mb" for figure in figures)]
+    columns = ["seconds", "step", "pid", "process", "activity", *(f"{measure}_mb" for measure in measures)]
     return pandas.DataFrame(rows, columns=columns)
 
 

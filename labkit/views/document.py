@@ -56,7 +56,7 @@ class Table:
 
     @classmethod
     def of_filled(cls, columns: Mapping[str, Sequence[str]], is_compact: bool = False) -> "Table":
-        """Without the columns that are blank throughout."""
+        """Leaves out the columns in which every cell is blank."""
         filled = {name: cells for name, cells in columns.items() if any(cells)}
         return cls(list(filled), list(zip(*filled.values(), strict=True)), is_compact)
 
@@ -70,16 +70,16 @@ class Table:
         style = f"text-align:left;padding:{spacing};border-bottom:{_RULE};max-width:none"
 
         def row(cells: Sequence[str], tag: str) -> str:
-            looks = [style + (";white-space:nowrap" if len(cell) < 20 else "") for cell in cells]
+            cell_styles = [style + (";white-space:nowrap" if len(cell) < 20 else "") for cell in cells]
             inner = "".join(
-                f'<{tag} style="{look}">{_inline(cell)}</{tag}>'
-                for cell, look in zip(cells, looks, strict=True)
+                f'<{tag} style="{css}">{_inline(cell)}</{tag}>'
+                for cell, css in zip(cells, cell_styles, strict=True)
             )
             return f'<tr style="background:none">{inner}</tr>'
 
         body = row(self.header, "th") + "".join(row(cells, "td") for cells in self.rows)
-        look = "border-collapse:collapse;margin:.3em 0;font-size:inherit;color:inherit;table-layout:auto"
-        return f'<div style="overflow-x:auto"><table style="{look}">{body}</table></div>'
+        css = "border-collapse:collapse;margin:.3em 0;font-size:inherit;color:inherit;table-layout:auto"
+        return f'<div style="overflow-x:auto"><table style="{css}">{body}</table></div>'
 
 
 @dataclass(frozen=True)
@@ -155,17 +155,17 @@ class Chain:
             inner = f"<b>{_inline(head)}</b><div>{_inline(state)}</div>"
             inner += f'<div style="opacity:.75;overflow-wrap:anywhere">{html.escape(place)}</div>'
             inner += Code(code).as_html() if code else ""
-            look = (
+            css = (
                 f"flex:1 1 12em;min-width:0;max-width:26em;border:{edge};border-radius:6px;padding:.4em .7em"
             )
-            boxes.append(f'<div style="{look}">{inner}</div>')
+            boxes.append(f'<div style="{css}">{inner}</div>')
         row = arrow.format("waits for<br>⟶").join(boxes)
         if self.is_circle:
             row += arrow.format(f"waits for<br>{_inline(self._awaited_by_last())}<br>↩")
         return f'<div style="display:flex;flex-wrap:wrap;gap:.6em;margin:.6em 0">{row}</div>'
 
     def _awaited_by_last(self) -> str:
-        return self.boxes[0][0] if len(self.boxes) == 2 else "an earlier one"
+        return self.boxes[0][0] if len(self.boxes) == 2 else "one of those before it"
 
 
 Block = Paragraph | Code | Table | Labelled | Callout | Folded | Chain
@@ -182,12 +182,12 @@ def to_text(blocks: Sequence[Block], stream: TextIO | None = None) -> str:
 
 def to_html(blocks: Sequence[Block], max_width: str = "62em") -> str:
     inner = "".join(block.as_html() for block in blocks)
-    look = f"max-width:{max_width};line-height:1.45;overflow-wrap:break-word"
-    return f'<div class="{_NO_MATH}" style="{look}">{printable(inner)}</div>'
+    css = f"max-width:{max_width};line-height:1.45;overflow-wrap:break-word"
+    return f'<div class="{_NO_MATH}" style="{css}">{printable(inner)}</div>'
 
 
 def printable(text: str) -> str:
-    """Spell out what a terminal would obey, and the bytes of a file name that is not valid text."""
+    """Escape control characters, and the bytes of a file name that are not valid text."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1].replace("\\udc", "\\x"), text)
 
 

@@ -14,7 +14,7 @@ from labkit.views.lines import PlottedRun, plotted_runs
 from labkit.views.memory_plot import DrawPlot, has_common_steps, memory_plots, name_x_axis
 from labkit.views.progress_plot import draw_activity, draw_progress
 from labkit.views.single_plot import to_png
-from labkit.views.style import FONT_SIZE, INK, MUTED, TITLE_LOOK, WIDTH_PIXELS
+from labkit.views.style import FONT_SIZE, INK, MUTED, TITLE_STYLE, WIDTH_PIXELS
 
 # In inches. A fixed layout is several times faster than a computed one, and does not move between redraws.
 _WIDTH, _LEFT = 10.0, 0.95
@@ -111,12 +111,12 @@ class CompactPlotter(Plotter):
 
     def _add_notes(self, traces: Sequence[Trace]) -> None:
         for axes in self._figure.axes[1:]:
-            axes.set_title(f"{axes.get_title('left')} (newest run)", loc="left", **TITLE_LOOK)
-        look: dict[str, Any] = {
+            axes.set_title(f"{axes.get_title('left')} (newest run)", loc="left", **TITLE_STYLE)
+        options: dict[str, Any] = {
             "ha": "right",
             "va": "top",
             "size": FONT_SIZE - 1,
             "color": MUTED,
             "parse_math": False,
         }
-        self._figure.text(0.99, 0.975, shortened(drawable(self.heading), 60), **look)
+        self._figure.text(0.99, 0.975, shortened(drawable(self.heading), 60), **options)

@@ -1,4 +1,4 @@
-"""A diagnosis, as a colleague's note: cause, evidence, place, edit."""
+"""A diagnosis in words: the cause, the evidence, the line and the edit."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ def describe_report(report: Report, with_anatomy: bool = True) -> list[Block]:
 
 
 def describe_failure(report: Report) -> list[Block]:
-    """The error, and the line at which the job stood. A traceback and a hang's stack show that already."""
+    """The error, and the job's last line unless a traceback or the stack of a hang already shows it."""
     blocks: list[Block] = [Code(report.error)] if report.error else []
     place = report.last_place
     named = {(finding.file, finding.line) for finding in report.findings if finding.phase or finding.is_hang}
@@ -50,7 +50,7 @@ def describe_failure(report: Report) -> list[Block]:
         return blocks
     if place and not report.hang and not (report.error or "").startswith("Traceback"):
         who = "It" if place.rank is None else f"Rank {place.rank}"
-        text = f"{who} stood here:" if place.seconds_earlier is None else f"{who} was last seen here:"
+        text = f"{who} was at this line:" if place.seconds_earlier is None else f"{who} was last seen here:"
         if (place.seconds_earlier or 0) >= 1:
             text = f"{text[:-1]}, {format_duration(place.seconds_earlier or 0)} earlier:"
         frame = place.frame
@@ -59,7 +59,7 @@ def describe_failure(report: Report) -> list[Block]:
 
 
 def _closing_line(report: Report) -> str:
-    """Having no findings says something only of what was measured."""
+    """Having no findings means little unless the report also says what was checked."""
     parts = []
     if not (report.findings or report.breakdown or report.forecast):
         parts.append(_VERDICTS.get(report.outcome, _CUT_SHORT) if report.is_measured else _NOT_MEASURED)
@@ -73,7 +73,7 @@ def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool 
     title = Paragraph(("Provisional: " if finding.provisional else "") + finding.title, strong=True)
     rows: list[tuple[str, Paragraph | Code]] = []
     if finding.ranks and not finding.is_hang:
-        each = "; the figures are for one" if len(finding.ranks) > 1 else ""
+        each = "; the numbers are for one rank" if len(finding.ranks) > 1 else ""
         rows.append(("On", Paragraph(name_ranks(finding.ranks) + each)))
     if finding.file:
         rows.append((f"{finding.file}:{finding.line}", Code(finding.source or "")))

@@ -19,9 +19,9 @@ def describe_fit(fit: Fit) -> list[Block]:
         )
     points = ", ".join(f"{point.size:,} ({format_size(point.peak)})" for point in fit.measured)
     kernels = (
-        "A GPU's kernels differ from the CPU's, and save other tensors: for a GPU, measure on it."
+        "A GPU runs other kernels than the CPU, which save other tensors. For a GPU, measure on that GPU."
         if fit.device == "cpu"
-        else "The CPU and each GPU have their own kernels, so this holds only for this kind of device."
+        else "The CPU and each GPU have their own kernels, so this is true only for this kind of device."
     )
     scope = (
         "Only tensors are counted. Leave room for Python and PyTorch themselves, a CUDA context, "

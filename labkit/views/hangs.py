@@ -21,7 +21,10 @@ def describe_stacks(hang: Hang, native: bool = True) -> list[Block]:
     first, *others = hang.stuck
     blocks: list[Block] = [Code(format_stack(first.stack))] if first.stack else []
     if native and first.native_stack:
-        blocks += [Paragraph("Below that, in native code:"), Code("\n".join(reversed(first.native_stack)))]
+        blocks += [
+            Paragraph("From there, it called this native code:"),
+            Code("\n".join(reversed(first.native_stack))),
+        ]
     if others and first.rank not in hang.waiting:
         blocks.append(Paragraph(f"Also stuck: {', '.join(process.name for process in others)}."))
     return blocks

@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import ConnectionPatch
 
-from labkit.views.lines import SYMBOL_LOOK
+from labkit.views.lines import SYMBOL_STYLE
 from labkit.views.style import FONT_SIZE, LABEL_WIDTH
 
 _LINE_POINTS = FONT_SIZE * 1.25
-# Faint enough not to be taken for data.
+# The line from the end of a curve to its label. It is faint, so that it does not look like data.
 _LEADER: dict[str, Any] = {"lw": 0.6, "color": "#BBBBBB", "shrinkA": 3, "shrinkB": 2, "zorder": 1}
-_SWATCH = (1.025, 1.08)  # of the axes' width
+_SWATCH = (1.025, 1.08)  # the sample of the line beside its label, in widths of the axes
 _PAST_SWATCH = 1.09
 
 
@@ -42,12 +42,17 @@ def label_lines(axes: Axes, ends: list[LineEnd]) -> None:
         leader = ConnectionPatch((end.x, end.y), (_SWATCH[0], y), axes.transData, margin, **_LEADER)
         swatch = Line2D(_SWATCH, (y, y), lw=2, color=colour, ls=end.style["linestyle"], transform=margin)
         symbol = Line2D(
-            [sum(_SWATCH) / 2], [y], marker=end.symbol, color=colour, transform=margin, **SYMBOL_LOOK
+            [sum(_SWATCH) / 2], [y], marker=end.symbol, color=colour, transform=margin, **SYMBOL_STYLE
         )
         for artist in (leader, swatch, symbol):
             axes.add_artist(artist).set_clip_on(False)
-        look: dict[str, Any] = {"color": colour, "fontsize": FONT_SIZE, "va": "center", "parse_math": False}
-        axes.text(_PAST_SWATCH, y, "\n".join(lines), transform=margin, **look)
+        options: dict[str, Any] = {
+            "color": colour,
+            "fontsize": FONT_SIZE,
+            "va": "center",
+            "parse_math": False,
+        }
+        axes.text(_PAST_SWATCH, y, "\n".join(lines), transform=margin, **options)
 
 
 def shortened(text: str, width: int = LABEL_WIDTH) -> str:

@@ -12,7 +12,7 @@ _OUTPUTS = ("stream", "display_data", "execute_result", "error")
 class LastingOutputs:
     """Outputs that come back after each `clear_output`, above whatever the user shows next.
 
-    It stands in for the `send` method of the kernel's session. ipykernel's own hooks see only one thread,
+    It replaces the `send` method of the kernel's session. ipykernel's own hooks see only one thread,
     and printed text is sent from another.
     """
 
@@ -31,14 +31,14 @@ class LastingOutputs:
             self._session.send = self
 
     def new_id(self) -> str:
-        """What is displayed with this `display_id` lasts."""
+        """What is displayed with this `display_id` comes back after a clear."""
         name = uuid.uuid4().hex
         with self._lock:
             self._contents[name] = None
         return name
 
     def close(self) -> None:
-        if self._is_clear_due:  # the rest of the cell may still show something, and so set it off
+        if self._is_clear_due:  # the rest of the cell may still show something, which triggers the clear
             self._events.register("post_run_cell", self._after_cell)
         else:
             self._unhook()
@@ -63,7 +63,7 @@ class LastingOutputs:
             if self._capturing or not self._cell or cell.get("msg_id") != self._cell.get("msg_id"):
                 return send()
             if kind == "clear_output":
-                # A waiting clear is held back, so that only the user's next output sets it off, not ours.
+                # Delay a clear with `wait=True`, so that the user's next output triggers it, and not ours.
                 self._is_clear_due = bool(body.get("wait"))
                 if not self._is_clear_due:
                     self._clear(stream, wait=False)
@@ -101,7 +101,7 @@ class LastingOutputs:
 
     def _unhook(self) -> None:
         self._is_closed = True
-        # Runs may end in any order, so one that has ended can lie under one that goes on.
+        # Runs may end in any order, so the hook of an ended run may be wrapped by that of a running one.
         while isinstance(top := getattr(self._session, "send", None), LastingOutputs) and top._is_closed:
             if top._replaced is None:
                 del self._session.send

@@ -59,17 +59,20 @@ def describe_ended(ending: Ending) -> list[Block]:
         )
     texts = [
         text,
-        *(f"Process {pid} was spared: it has ended, or is no leftover now." for pid in ending.spared),
+        *(
+            f"Process {pid} was skipped: it has already ended, or is no longer a leftover."
+            for pid in ending.spared
+        ),
     ]
     texts += [
-        f"Process {pid} outlived SIGKILL. It waits for a disk or a driver, and ends when that answers."
+        f"Process {pid} is still there after SIGKILL. It will end when its disk or driver answers."
         for pid in ending.survived
     ]
     return list(map(Paragraph, texts))
 
 
 class KillButton:
-    """Asks once more before it acts."""
+    """Asks for confirmation before it acts."""
 
     def __init__(self, prompt: str, act: Callable[[], object]) -> None:
         import ipywidgets

@@ -18,7 +18,7 @@ _OTHER_COLOURS = ("#333333", "#009E73", "#B8609A", "#B07A00", "#777777")
 _DASHES = ("-", (0, (5, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
 _SYMBOLS = "o^Dvp<h>"
 _SYMBOLS_PER_LINE = 4
-SYMBOL_LOOK: dict[str, Any] = {"markersize": 7, "markerfacecolor": "white", "markeredgewidth": 1.5}
+SYMBOL_STYLE: dict[str, Any] = {"markersize": 7, "markerfacecolor": "white", "markeredgewidth": 1.5}
 
 
 @dataclass(frozen=True)
@@ -39,18 +39,18 @@ class PlottedRun:
                 (xs[0] + xs[-1]) / 2
             ]
             heights = numpy.interp(places, xs, ys)
-            axes.plot(places, heights, self.symbol, color=self.style["color"], zorder=2.5, **SYMBOL_LOOK)
+            axes.plot(places, heights, self.symbol, color=self.style["color"], zorder=2.5, **SYMBOL_STYLE)
 
     def mark_early_end(self, axes: Axes, x: float, y: float) -> None:
         """A square, as on a Stop button, if the user stopped the run. A cross if it failed."""
         if self.trace.outcome not in ("running", "finished", "ended"):
             mark, size = ("s", 10) if self.trace.outcome == "interrupted" else ("X", 12)
-            look: dict[str, Any] = {
+            options: dict[str, Any] = {
                 "color": self.style["color"],
                 "markersize": size,
                 "markeredgecolor": "white",
             }
-            axes.plot(x, y, mark, zorder=3, clip_on=False, **look)
+            axes.plot(x, y, mark, zorder=3, clip_on=False, **options)
 
 
 def plotted_runs(traces: Sequence[Trace]) -> list[PlottedRun]:

@@ -17,7 +17,7 @@ from labkit.views.style import FONT_SIZE, INK, MUTED, style_axes
 
 DrawPlot = Callable[[Axes, Sequence[PlottedRun], bool], None]
 
-_DEVICE_LOOKS: dict[str, dict[str, Any]] = {
+_DEVICE_STYLES: dict[str, dict[str, Any]] = {
     "reserved": {"linewidth": 1.2, "alpha": 0.6},
     "driver": {"linewidth": 1.2, "alpha": 0.6, "linestyle": ":"},
 }
@@ -117,7 +117,7 @@ def _draw_devices(axes: Axes, runs: Sequence[PlottedRun], by_steps: bool) -> Non
                 run.draw_symbols(axes, points)
             elif not run.is_brief or len(runs) == 1:
                 plain = dataclasses.replace(run, symbol="")
-                ends += _draw_line(axes, points, f"{owner}, {measure}", plain, **_DEVICE_LOOKS[measure])
+                ends += _draw_line(axes, points, f"{owner}, {measure}", plain, **_DEVICE_STYLES[measure])
         if lines:
             run.mark_early_end(axes, *next(iter(lines.values()))[-1])
     _finish(axes, ends, highest)
@@ -174,14 +174,14 @@ def _has_fallen(earlier: Sample, later: Sample) -> bool:
 def _draw_line(axes: Axes, points: Points, label: str, run: PlottedRun, **changes: Any) -> list[LineEnd]:
     if not points:
         return []
-    look: dict[str, Any] = {
+    options: dict[str, Any] = {
         "linewidth": 2.6,
         "marker": "o" if len(points) == 1 else "",
         **run.style,
         **changes,
     }
-    axes.plot(*zip(*points, strict=True), **look)
-    return [LineEnd(label, *points[-1], look, run.symbol)] if label else []
+    axes.plot(*zip(*points, strict=True), **options)
+    return [LineEnd(label, *points[-1], options, run.symbol)] if label else []
 
 
 def _finish(axes: Axes, ends: list[LineEnd], highest: float) -> None:

@@ -49,7 +49,7 @@ def show_runs(traces: Sequence[Trace], summary: Sequence[Block], view: str = "au
 
 
 def show_png(png: bytes, text: str) -> None:
-    """For a notebook. `text` stands in where the picture cannot be shown."""
+    """For a notebook. `text` is shown where the picture cannot be."""
     from IPython.display import display
 
     output = _figure_output(png, text)

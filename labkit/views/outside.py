@@ -11,7 +11,7 @@ from labkit.views.hangs import format_stack
 _STATES: dict[Activity, str] = {
     "running": "running",
     "idle": "idle",
-    "lock": "on a lock",
+    "lock": "waiting on a lock",
     "sleeping": "sleeping",
     "reading": "reading",
     "joining": "waiting for a child",
@@ -21,7 +21,7 @@ _STATES: dict[Activity, str] = {
 }
 _NO_STACKS = (
     "labkit has no Python stacks for this job. It gets them from py-spy: `pip install py-spy`. "
-    "py-spy needs the right to ptrace, so run `labkit watch` with `sudo`, or start the container with "
+    "py-spy needs permission to use ptrace, so run `labkit watch` with `sudo`, or start the container with "
     "`--cap-add SYS_PTRACE`."
 )
 
@@ -31,9 +31,9 @@ def describe_processes(trace: Trace, threads: Mapping[int, Sequence[Activity]]) 
         return []
     rows = []
     for index, process in enumerate(trace.samples[-1].processes):
-        life = [(s.seconds, p) for s in trace.samples for p in s.processes if p.pid == process.pid]
+        history = [(s.seconds, p) for s in trace.samples for p in s.processes if p.pid == process.pid]
         name = "main" if index == 0 else "child" if process.worker is None else f"worker {process.worker}"
-        private, first = process.memory.private, life[0][1].memory.private
+        private, first = process.memory.private, history[0][1].memory.private
         change = (
             ""
             if private is None or first is None

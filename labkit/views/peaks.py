@@ -8,7 +8,7 @@ from labkit.model.shortage import Value
 from labkit.model.units import format_shape, format_size
 from labkit.views.document import Block, Callout, Code, Paragraph, Table
 
-_REMEDIES = {
+_ADVICE = {
     "parameters": "a smaller model, or `bfloat16`",
     "gradients": "freeze layers",
     "optimizer state": "SGD or Adafactor in place of Adam",
@@ -20,14 +20,14 @@ _REMEDIES = {
 
 
 def describe_breakdown(shares: Sequence[Share], is_explained: bool) -> list[Block]:
-    """Beside a finding it gives no advice of its own."""
+    """If a finding explains the shortage, the tables give no advice of their own."""
     tables: list[Block] = []
     for resource, group in itertools.groupby(shares, lambda share: share.resource):
         own = list(group)
         columns = {
             "where it went" if resource == "host" else f"on {resource}": [share.use for share in own],
             "size": [format_size(share.bytes) for share in own],
-            "to need less": ["" if is_explained else _REMEDIES.get(share.use, "") for share in own],
+            "how to use less": ["" if is_explained else _ADVICE.get(share.use, "") for share in own],
         }
         tables.append(Table.of_filled(columns))
     title = Paragraph(

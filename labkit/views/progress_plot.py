@@ -1,4 +1,4 @@
-"""Progress, and what each thread, worker, child and rank is doing, against time: the picture of a hang."""
+"""Progress, and what each thread, worker, child and rank is doing, against time. This shows a hang."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -14,8 +14,8 @@ from labkit.views.labels import LineEnd, label_lines, shortened
 from labkit.views.lines import PlottedRun
 from labkit.views.style import BROKEN, FONT_SIZE, MUTED, style_axes
 
-_LONGEST_NAME = 9  # that the margin has room for
-_LOOKS: dict[Activity, tuple[str, str]] = {
+_LONGEST_NAME = 9  # the left margin has no room for more characters
+_NAME_AND_COLOUR: dict[Activity, tuple[str, str]] = {
     "running": ("working", "#009E73"),
     "idle": ("idle", "#CFCFCF"),
     "lock": ("waiting on a lock", BROKEN),
@@ -52,38 +52,43 @@ def draw_progress(axes: Axes, runs: Sequence[PlottedRun], _by_steps: bool) -> No
 def draw_activity(axes: Axes, runs: Sequence[PlottedRun], _by_steps: bool) -> None:
     rows = [(run, name, spans) for run in runs for name, spans in _spans(run.trace).items()]
     are_workers = all(name.startswith("worker") for _, name, _ in rows)
-    style_axes(axes, "What each worker is doing" if are_workers else "What each one is doing")
+    style_axes(axes, "What each worker is doing" if are_workers else "Processes and threads")
     axes.grid(visible=False)
     seen = set()
     for row, (_, _, spans) in enumerate(rows):
         for activity, stretches in spans.items():
-            axes.broken_barh(stretches, (row - 0.38, 0.76), color=_LOOKS[activity][1], linewidth=0)
-            seen.add(_LOOKS[activity])
+            axes.broken_barh(stretches, (row - 0.38, 0.76), color=_NAME_AND_COLOUR[activity][1], linewidth=0)
+            seen.add(_NAME_AND_COLOUR[activity])
     names = [name for _, name, _ in rows]
     every = len(rows) // (5 if runs and runs[0].is_brief else 10) + 1
     axes.set_yticks(range(0, len(rows), every), names[::every], parse_math=False)
     axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
-    key = [
+    legend = [
         Patch(color=colour, label=text)
-        for text, colour in dict(_LOOKS.values()).items()
+        for text, colour in dict(_NAME_AND_COLOUR.values()).items()
         if (text, colour) in seen
     ]
     if len(runs) == 1:
         axes.legend(
-            handles=key, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=FONT_SIZE
+            handles=legend, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=FONT_SIZE
         )
         return
     # The margin is needed for the names of the runs.
     tight = {"frameon": False, "handlelength": 1, "columnspacing": 1, "borderpad": 0, "borderaxespad": 0.3}
     axes.legend(
-        handles=key, loc="lower left", bbox_to_anchor=(0.47, 1), ncols=4, fontsize=FONT_SIZE - 1, **tight
+        handles=legend, loc="lower left", bbox_to_anchor=(0.47, 1), ncols=4, fontsize=FONT_SIZE - 1, **tight
     )
     for run in runs:
         if own := [row for row, (owner, _, _) in enumerate(rows) if owner is run]:
             axes.axhline(own[-1] + 0.5, color=MUTED, linewidth=0.8)
-            look = {"color": run.style["color"], "fontsize": FONT_SIZE, "va": "center", "parse_math": False}
+            options = {
+                "color": run.style["color"],
+                "fontsize": FONT_SIZE,
+                "va": "center",
+                "parse_math": False,
+            }
             middle = sum(own) / len(own)
-            axes.text(1.025, middle, shortened(run.label), transform=axes.get_yaxis_transform(), **look)
+            axes.text(1.025, middle, shortened(run.label), transform=axes.get_yaxis_transform(), **options)
 
 
 def _spans(trace: Trace) -> dict[str, dict[Activity, list[tuple[float, float]]]]:
@@ -97,7 +102,7 @@ def _spans(trace: Trace) -> dict[str, dict[Activity, list[tuple[float, float]]]]
         if "main" in names.values():
             seen += [(thread_names[thread.name], thread.activity) for thread in sample.threads]
         for name, activity in seen:
-            if activity in _LOOKS:
+            if activity in _NAME_AND_COLOUR:
                 stretches = spans[name][activity]
                 start = sample.seconds
                 if stretches and abs(sum(stretches[-1]) - start) < 1e-6:

@@ -1,4 +1,4 @@
-"""One look for every figure: Okabe and Ito's colour-blind-safe colours, in large type."""
+"""One style for every figure: Okabe and Ito's colour-blind-safe colours, in large type."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ FONT_SIZE = 12
 WIDTH_PIXELS = 900
 LABEL_WIDTH = 27  # the characters that fit in the margin of a plot
 
-TITLE_LOOK: dict[str, Any] = {
+TITLE_STYLE: dict[str, Any] = {
     "fontsize": FONT_SIZE + 1,
     "fontweight": "bold",
     "color": INK,
@@ -24,7 +24,7 @@ TITLE_LOOK: dict[str, Any] = {
 
 def style_axes(axes: "Axes", title: str, y_label: str = "") -> None:
     axes.set_facecolor("white")
-    axes.set_title(title, loc="left", **TITLE_LOOK)
+    axes.set_title(title, loc="left", **TITLE_STYLE)
     axes.set_ylabel(y_label, fontsize=FONT_SIZE, color=INK)
     axes.tick_params(labelsize=FONT_SIZE - 1, colors=MUTED)
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,4 +1,4 @@
-"""How runs went, in words."""
+"""The results of runs, in words."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from labkit.views.document import Block, Callout, Code, Paragraph, Table
 from labkit.views.findings import describe_failure, describe_finding, describe_report
 from labkit.views.hangs import describe_hang
 
-# How much of the diagnosis is given away. A class should be able to think first.
+# How much of the diagnosis is shown. Students should get the chance to find it themselves.
 Detail = Literal["all", "count", "nothing"]
 
 
@@ -26,7 +26,7 @@ def status(report: Report) -> list[Block]:
 def summarize(trace: Trace, report: Report, detail: Detail = "all") -> list[Block]:
     if detail == "nothing":
         report = dataclasses.replace(report, findings=(), breakdown=(), notes=trace.notes)
-    first, *rest = describe_report(report) if detail == "all" else _undiagnosed(report)
+    first, *rest = describe_report(report) if detail == "all" else _without_diagnosis(report)
     return [first, *_explain_limit(trace), *rest]
 
 
@@ -39,7 +39,7 @@ def compare_runs(traces: Sequence[Trace]) -> list[Block]:
     return blocks + [Paragraph(note) for note in notes]
 
 
-def _undiagnosed(report: Report) -> list[Block]:
+def _without_diagnosis(report: Report) -> list[Block]:
     blocks: list[Block] = [Paragraph(report.summary)]
     if report.hang:
         blocks.append(describe_hang(report.hang))
@@ -55,8 +55,8 @@ def _explain_limit(trace: Trace) -> list[Block]:
     if trace.outcome == "over-budget":
         return [
             Paragraph(
-                f"Its processes passed their budget of {format_size(trace.budget)} (`max_memory`), so labkit "
-                "ended them, as the system's out-of-memory killer would at the real limit."
+                f"Its processes exceeded their budget of {format_size(trace.budget)} (`max_memory`), so "
+                "labkit ended them, as the system's out-of-memory killer would at the real limit."
             )
         ]
     if trace.outcome == "time-limit":

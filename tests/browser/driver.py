@@ -20,14 +20,14 @@ CHROMIUM_FLAGS = [
 PANEL = "window.jupyterapp?.shell.currentWidget"
 
 # Compares pixels: the address of a widget's image changes even when its content does not.
-NEW_LIVE_FRAME = """previous => {
+NEW_LIVE_PICTURE = """previous => {
     const image = document.querySelector('.labkit-live img');
     if (!image?.complete || !image.naturalWidth) return false;
     const canvas = document.createElement('canvas');
     [canvas.width, canvas.height] = [image.naturalWidth, image.naturalHeight];
     canvas.getContext('2d').drawImage(image, 0, 0);
-    const frame = canvas.toDataURL();
-    return frame !== previous && frame;
+    const picture = canvas.toDataURL();
+    return picture !== previous && picture;
 }"""
 
 
@@ -120,14 +120,14 @@ class NotebookTab:
     def wait_until_done(self) -> None:
         self._wait("window.runEnded")
 
-    def next_live_frame(self, previous: str | None = None) -> str:
+    def next_live_picture(self, previous: str | None = None) -> str:
         """Wait until the live plot shows something other than `previous`, and return its pixels."""
-        frame = self.page.wait_for_function(
-            f"previous => ({NEW_LIVE_FRAME})(previous) || window.runEnded", arg=previous, polling=100
+        picture = self.page.wait_for_function(
+            f"previous => ({NEW_LIVE_PICTURE})(previous) || window.runEnded", arg=previous, polling=100
         ).json_value()
-        if frame is True:
-            raise AssertionError(f"The run ended before a new live frame. Its errors: {self.errors()}")
-        return str(frame)
+        if picture is True:
+            raise AssertionError(f"The run ended before a new live picture. Its errors: {self.errors()}")
+        return str(picture)
 
     def save(self) -> None:
         self.page.evaluate(f"{PANEL}.context.save()")

@@ -54,13 +54,13 @@ def test_plot_moves_during_the_cell_and_stays_after_reopening(
     tab = NotebookTab(browser, lab, path.name)
     tab.run_all()
     try:
-        frame = tab.next_live_frame()
-        while not path.with_suffix(".stepped").exists():  # frames drawn during start-up do not count
-            frame = tab.next_live_frame(frame)
-        frames = {frame}
-        while len(frames) < 4:
-            frame = tab.next_live_frame(frame)
-            frames.add(frame)
+        picture = tab.next_live_picture()
+        while not path.with_suffix(".stepped").exists():  # pictures drawn during start-up do not count
+            picture = tab.next_live_picture(picture)
+        pictures = {picture}
+        while len(pictures) < 4:
+            picture = tab.next_live_picture(picture)
+            pictures.add(picture)
         assert tab.live_plots.is_visible()
         assert tab.running_cells.count() == 1
     finally:
