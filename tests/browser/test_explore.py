@@ -1,7 +1,5 @@
 """The panel of `labkit.explore`, used as a class uses it, on the screen of a projector."""
 
-import os
-
 import nbformat
 import psutil
 import pytest
@@ -78,10 +76,6 @@ class Lesson:
         self.tab.run_cell(1)
         wait_until((self.folder / "busy").exists)
 
-    def screenshot(self, name):
-        if folder := os.environ.get("LABKIT_SCREENSHOTS"):
-            self.tab.page.screenshot(path=f"{folder}/{name}.png")
-
 
 @pytest.fixture
 def lesson(browser, lab, request):
@@ -140,8 +134,6 @@ def test_six_runs_fit_the_screen_and_stay_after_reopening(browser, lab, lesson):
     assert header[:5] == ["run", "megabytes", "worker_threads", "start_method", "outcome"]
     assert table.locator("td:first-child").all_inner_texts() == list("234567")
     lesson.panel.locator("img").evaluate(IMAGE_WIDTH)
-    lesson.panel.evaluate("panel => panel.scrollIntoView()")
-    lesson.screenshot("six-runs")
     panel, window = lesson.panel.bounding_box(), lesson.tab.scrolled_area.bounding_box()
     assert panel["height"] <= window["height"] and panel["width"] <= window["width"]
     assert table.bounding_box()["width"] <= table.locator("..").bounding_box()["width"], (
@@ -160,8 +152,6 @@ def test_six_runs_fit_the_screen_and_stay_after_reopening(browser, lab, lesson):
     assert tab.page.locator(".jp-OutputArea table").first.locator("tr").count() == 7
     error = tab.page.get_by_text("model not found")
     error.wait_for(state="attached")
-    figure.scroll_into_view_if_needed()
-    lesson.screenshot("reopened")
     expect(error).to_be_hidden()
     tab.close()
 
