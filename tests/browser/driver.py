@@ -20,14 +20,14 @@ CHROMIUM_FLAGS = [
 PANEL = "window.jupyterapp?.shell.currentWidget"
 
 # Compares pixels: the address of a widget's image changes even when its content does not.
-NEW_LIVE_FRAME = """previous => {
+NEW_LIVE_PICTURE = """previous => {
     const image = document.querySelector('.labkit-live img');
     if (!image?.complete || !image.naturalWidth) return false;
     const canvas = document.createElement('canvas');
     [canvas.width, canvas.height] = [image.naturalWidth, image.naturalHeight];
     canvas.getContext('2d').drawImage(image, 0, 0);
-    const frame = canvas.toDataURL();
-    return frame !== previous && frame;
+    const picture = canvas.toDataURL();
+    return picture !== previous && picture;
 }"""
 
 
@@ -75,6 +75,11 @@ class NotebookTab:
         """The cell that is running, followed by those that wait for it."""
         return self.page.locator(".jp-CodeCell", has=self.page.locator(".jp-InputPrompt", has_text="*"))
 
+    @property
+    def scrolled_area(self) -> Locator:
+        """The part of the window that shows cells."""
+        return self.page.locator(".jp-NotebookPanel .jp-WindowedPanel-outer")
+
     def errors(self) -> list[str]:
         return self.page.evaluate(  # type: ignore[no-any-return]
             f"""{PANEL}.model.toJSON().cells.flatMap(cell => cell.outputs ?? [])
@@ -84,12 +89,29 @@ class NotebookTab:
 
     def run_all(self) -> None:
         """Start every cell, and return without waiting for them."""
+        self._start("notebook:run-all-cells")
+
+    def run_cell(self, index: int) -> None:
+        """Start one cell, and return without waiting for it."""
+        self.page.evaluate(f"({PANEL}).content.activeCellIndex = {index}")
+        self._start("notebook:run-cell")
+
+    def edit_cell(self, index: int, source: str) -> None:
         self.page.evaluate(
-            """() => {
+            f"source => {PANEL}.model.cells.get({index}).sharedModel.setSource(source)", source
+        )
+
+    def interrupt(self) -> None:
+        self.page.evaluate(f"{PANEL}.sessionContext.session.kernel.interrupt()")
+
+    def _start(self, command: str) -> None:
+        self.page.evaluate(
+            """command => {
                 window.runEnded = false;
                 const end = () => { window.runEnded = true; };
-                window.jupyterapp.commands.execute('notebook:run-all-cells').then(end, end);
-            }"""
+                window.jupyterapp.commands.execute(command).then(end, end);
+            }""",
+            command,
         )
 
     def is_running(self) -> bool:
@@ -98,14 +120,14 @@ class NotebookTab:
     def wait_until_done(self) -> None:
         self._wait("window.runEnded")
 
-    def next_live_frame(self, previous: str | None = None) -> str:
+    def next_live_picture(self, previous: str | None = None) -> str:
         """Wait until the live plot shows something other than `previous`, and return its pixels."""
-        frame = self.page.wait_for_function(
-            f"previous => ({NEW_LIVE_FRAME})(previous) || window.runEnded", arg=previous, polling=100
+        picture = self.page.wait_for_function(
+            f"previous => ({NEW_LIVE_PICTURE})(previous) || window.runEnded", arg=previous, polling=100
         ).json_value()
-        if frame is True:
-            raise AssertionError(f"The run ended before a new live frame. Its errors: {self.errors()}")
-        return str(frame)
+        if picture is True:
+            raise AssertionError(f"The run ended before a new live picture. Its errors: {self.errors()}")
+        return str(picture)
 
     def save(self) -> None:
         self.page.evaluate(f"{PANEL}.context.save()")
@@ -117,7 +139,7 @@ class NotebookTab:
 
     def pages(self) -> Iterator[bytes]:
         """Screenshots of the whole notebook from the top, each overlapping the last a little."""
-        view = self.page.locator(".jp-NotebookPanel .jp-WindowedPanel-outer")
+        view = self.scrolled_area
         view.evaluate("view => { view.scrollTop = 0; }")
         while True:
             yield self.page.screenshot()
