@@ -6,10 +6,8 @@ import sys
 from pathlib import Path
 
 from labkit.model.errors import LabkitError
+from labkit.model.lessons import lesson_files
 from labkit.model.units import plural
-
-_PACKAGE = Path(__file__).parents[1]
-_IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "lessons", _PACKAGE.parent / "notebooks"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    lessons = _lessons()
+    lessons = lesson_files()
     if not lessons:
         raise LabkitError("This installation has no lessons. Install labkit again.")
     folder = Path(options.folder).expanduser()
@@ -47,13 +45,6 @@ def execute(options: argparse.Namespace) -> int:
             sys.executable, [*command, str(folder.absolute())], os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
         )
     return 0
-
-
-def _lessons() -> list[Path]:
-    """A checkout can also hold the user's own notebooks. Only a lesson has a twin in `source/`."""
-    twins = sorted(_IN_CHECKOUT.glob("source/[0-9][0-9]_*.py"))
-    in_checkout = [_IN_CHECKOUT / f"{twin.stem}.ipynb" for twin in twins]
-    return sorted(_IN_WHEEL.glob("[0-9][0-9]_*.ipynb")) or [path for path in in_checkout if path.exists()]
 
 
 def _copy_if_absent(source: Path, target: Path) -> bool:

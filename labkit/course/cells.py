@@ -25,7 +25,7 @@ def read_cells(notebook: Path) -> list[LessonCell]:
     for cell in json.loads(notebook.read_bytes())["cells"]:
         source = "".join(cell["source"])
         if cell["cell_type"] == "code":
-            cells.append(LessonCell(cell["id"], source, heading))
+            cells.append(LessonCell(cell.get("id", ""), source, heading))
         elif headings := re.findall(r"^#+ (.+)", source, re.MULTILINE):
             heading = headings[-1]
     return cells

@@ -3,8 +3,11 @@
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
-_HOMES = (_PACKAGE / "lessons", _PACKAGE.parent / "notebooks")  # in a wheel, and in a checkout
+_IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "lessons", _PACKAGE.parent / "notebooks"
 
 
 def lesson_files() -> list[Path]:
-    return next(filter(None, (sorted(home.glob("[0-9][0-9]_*.ipynb")) for home in _HOMES)), [])
+    """A checkout can also hold the user's own notebooks. Only a lesson has a twin in `source/`."""
+    twins = sorted(_IN_CHECKOUT.glob("source/[0-9][0-9]_*.py"))
+    in_checkout = [_IN_CHECKOUT / f"{twin.stem}.ipynb" for twin in twins]
+    return sorted(_IN_WHEEL.glob("[0-9][0-9]_*.ipynb")) or [path for path in in_checkout if path.exists()]

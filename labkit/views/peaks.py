@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from labkit.model.report import Finding, Share
+from labkit.model.report import BreakdownRow, Finding
 from labkit.model.shortage import Value
 from labkit.model.units import format_shape, format_size
 from labkit.views.document import Block, Callout, Code, Paragraph, Table
@@ -19,7 +19,7 @@ _ADVICE = {
 }
 
 
-def describe_breakdown(shares: Sequence[Share], is_explained: bool) -> list[Block]:
+def describe_breakdown(shares: Sequence[BreakdownRow], is_explained: bool) -> list[Block]:
     """If a finding explains the shortage, the tables give no advice of their own."""
     tables: list[Block] = []
     for resource, group in itertools.groupby(shares, lambda share: share.resource):

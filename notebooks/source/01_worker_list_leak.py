@@ -439,7 +439,7 @@ course.check("captions", total_weight)
 #
 # Does the batch size matter? What does `spawn` do to the curve?
 #
-# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
+# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
 
 
 # %%

@@ -392,7 +392,7 @@ course.check("brightness", total_brightness)
 #
 # Which combinations hang, and when?
 #
-# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
+# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
 
 
 # %%

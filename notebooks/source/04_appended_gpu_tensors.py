@@ -347,7 +347,7 @@ course.check("confidence", confidences)
 #
 # The story at the top says that a smaller batch does not help. Is that so?
 #
-# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
+# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
 
 
 # %%

@@ -377,7 +377,7 @@ course.check("shuffle", shuffled)
 #
 # How many files fit in memory? What do workers add to each Dataset?
 #
-# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
+# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
 
 
 # %%

@@ -356,7 +356,7 @@ course.check("supervise", supervise)
 #
 # Which of these leave room for the second job?
 #
-# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
+# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
 
 
 # %%

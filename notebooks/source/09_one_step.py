@@ -467,7 +467,7 @@ course.check("budget", make_small_step)
 #
 # Which fix lets you double the batch? Do two fixes together save as much as you would expect?
 #
-# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
+# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
 
 
 # %%

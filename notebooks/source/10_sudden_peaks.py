@@ -434,7 +434,7 @@ course.check("scores", scores)
 #
 # How long can the longest document be, for each batch size?
 #
-# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
+# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
 
 
 # %%

@@ -492,7 +492,7 @@ course.check("losses", losses)
 #
 # Does the size of the queue change where the job hangs? What happens if no line is damaged (`None`)?
 #
-# Choose the settings, and press **Run**. Each run gets a number and a row in the table. Earlier runs stay as faint lines.
+# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
 
 
 # %%
