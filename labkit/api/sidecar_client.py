@@ -94,7 +94,7 @@ class SidecarClient:
         picture, self._picture = self._picture, None
         if picture and self._probe and not self._probe.is_closed:
             with failures_as_warnings("draw the plot"):
-                self._live.set_frame(base64.b64decode(picture.png), picture.caption)
+                self._live.set_picture(base64.b64decode(picture.png), picture.caption)
 
 
 @contextlib.contextmanager

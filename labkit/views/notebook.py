@@ -127,9 +127,9 @@ class LiveView:
         return self.is_live and self._pacer.is_due()
 
     def update(self, traces: Sequence[Trace], latest: Report) -> None:
-        self.set_frame(*self._pacer.render(traces, latest))
+        self.set_picture(*self._pacer.render(traces, latest))
 
-    def set_frame(self, png: bytes, caption: str) -> None:
+    def set_picture(self, png: bytes, caption: str) -> None:
         """Safe to call from any thread, but see `threads_can_draw`."""
         self._image.value, self._status.value = png, caption
 

@@ -439,7 +439,8 @@ course.check("captions", total_weight)
 #
 # Does the batch size matter? What does `spawn` do to the curve?
 #
-# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
+# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# in the plot, in grey. To end a run, press **Stop**.
 
 
 # %%

@@ -365,7 +365,8 @@ course.check("prototype", fit)
 #
 # Which of these decide how fast it grows?
 #
-# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
+# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# in the plot, in grey. To end a run, press **Stop**.
 
 
 # %%

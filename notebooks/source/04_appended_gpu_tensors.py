@@ -347,7 +347,8 @@ course.check("confidence", confidences)
 #
 # The story at the top says that a smaller batch does not help. Is that so?
 #
-# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
+# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# in the plot, in grey. To end a run, press **Stop**.
 
 
 # %%

@@ -377,7 +377,8 @@ course.check("shuffle", shuffled)
 #
 # How many files fit in memory? What do workers add to each Dataset?
 #
-# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
+# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# in the plot, in grey. To end a run, press **Stop**.
 
 
 # %%

@@ -467,7 +467,8 @@ course.check("budget", make_small_step)
 #
 # Which fix lets you double the batch? Do two fixes together save as much as you would expect?
 #
-# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
+# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# in the plot, in grey. To end a run, press **Stop**.
 
 
 # %%

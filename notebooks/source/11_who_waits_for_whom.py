@@ -492,7 +492,8 @@ course.check("losses", losses)
 #
 # Does the size of the queue change where the job hangs? What happens if no line is damaged (`None`)?
 #
-# Move the sliders, and press **Start**. Each run gets a number and a row in the table. The last six runs stay in the plot.
+# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# in the plot, in grey. To end a run, press **Stop**.
 
 
 # %%

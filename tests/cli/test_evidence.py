@@ -77,7 +77,9 @@ def test_failure_gets_its_line_and_no_clean_bill(shell, ending):
     job = shell.run("run", "--html", "report.html", "train.py")
     page = (shell.folder / "report.html").read_text()
     assert (
-        "It stood here" in job.stderr and "train.py:2" in job.stderr and "No leak or hang" not in job.stderr
+        "It was at this line" in job.stderr
+        and "train.py:2" in job.stderr
+        and "No leak or hang" not in job.stderr
     )
     assert "train.py:2" in page and "Started at 2" in page
 

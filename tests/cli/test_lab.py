@@ -2,6 +2,7 @@ import argparse
 from pathlib import Path
 
 from labkit.cli import lab
+from labkit.model import lessons
 
 LESSONS = sorted(f"{path.stem}.ipynb" for path in Path(__file__).parents[2].glob("notebooks/source/*.py"))
 
@@ -21,7 +22,7 @@ def test_other_notebooks_in_a_checkout_are_not_lessons(tmp_path, monkeypatch):
     (checkout / "source").mkdir(parents=True)
     for name in ("00_start.ipynb", "source/00_start.py", "00_start-Copy1.ipynb", "Untitled.ipynb"):
         (checkout / name).touch()
-    monkeypatch.setattr(lab, "_IN_WHEEL", tmp_path / "missing")
-    monkeypatch.setattr(lab, "_IN_CHECKOUT", checkout)
+    monkeypatch.setattr(lessons, "_IN_WHEEL", tmp_path / "missing")
+    monkeypatch.setattr(lessons, "_IN_CHECKOUT", checkout)
     lab.execute(argparse.Namespace(folder=folder, no_launch=True))
     assert [path.name for path in folder.iterdir()] == ["00_start.ipynb"]
