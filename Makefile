@@ -56,15 +56,15 @@ lab: $(READY) ## Open the first lesson in JupyterLab (localhost, with a token)
 	$(PY) -m jupyterlab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) \
 		--LabApp.default_url=/lab/tree/00_start_here.ipynb $(ARGS) notebooks
 
-test: $(READY) ## Run every test, then every notebook with each cell twice
+test: $(READY) ## Run every test, then every notebook
 	$(PYTEST) -ra tests
-	@$(MAKE) --no-print-directory twice
+	@$(MAKE) --no-print-directory twice ARGS=--trials-once
 
 nbval: $(READY) ## Run the notebooks as tests, leaving their files alone
 	$(NBVAL) $(LESSONS)
 
 twice: $(READY) ## Run the notebooks as tests, with each cell twice in a row
-	rm -rf build/twice && $(PY) scripts/cells_twice.py build/twice $(LESSONS)
+	rm -rf build/twice && $(PY) scripts/cells_twice.py $(ARGS) build/twice $(LESSONS)
 	$(NBVAL) build/twice/*.ipynb
 
 quick: $(READY) ## Run the quick tests, in about two minutes

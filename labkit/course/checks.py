@@ -71,7 +71,7 @@ def _why_unfinished(exercise: Exercise, yours: Run) -> str:
         case "hung":
             return f"It hung. {exercise.hang_hint}"
         case "over-budget" | "out-of-memory":
-            return f"It ran out of memory. {_memory_hint(exercise, yours)}"
+            return f"It ran out of memory. {exercise.memory_hint}"
         case "time-limit":
             return f"It did not finish within {_TIME_LIMIT} seconds."
         case "killed":
@@ -84,18 +84,11 @@ def _excess_memory(exercise: Exercise, yours: Run, target: Run) -> str | None:
     in_worker = (yours.trace.worker_peak or 0) - (target.trace.worker_peak or 0)
     for subject, excess, allowance in (
         ("A worker", in_worker, exercise.worker_allowance),
-        ("It", yours.trace.peak - target.trace.peak, exercise.allowance),
+        ("Your version", yours.trace.peak - target.trace.peak, exercise.allowance),
     ):
         if allowance is not None and excess > allowance:
-            return (
-                f"{subject} takes {format_size(excess)} more than the target. {_memory_hint(exercise, yours)}"
-            )
+            return f"{subject} uses {format_size(excess)} more than the target. {exercise.memory_hint}"
     return None
-
-
-def _memory_hint(exercise: Exercise, yours: Run) -> str:
-    hints = (exercise.hints_by_cause.get(finding.cause) for finding in yours.report.findings)
-    return next(filter(None, hints), exercise.memory_hint)
 
 
 def _are_equal(results: Any, expected: Any) -> bool:

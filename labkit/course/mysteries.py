@@ -35,7 +35,7 @@ _SHAPES = (
         "Something is kept from\nevery step.",
         "retained-graph, pinned-storage,\naccumulated-tensors or -objects,\nprefetch-backlog",
     ),
-    (_X**2, BROKEN, "A rising slope", "Each step keeps more\nthan the last.", "accumulated-hooks"),
+    (_X**2, BROKEN, "It curves upwards", "Each step keeps more\nthan the last.", "accumulated-hooks"),
     (
         np.floor(_X * 4.99) / 4,
         BROKEN,

@@ -38,9 +38,7 @@ def detect(hang: Hang) -> Finding:
 
 def _of_child(hang: Hang) -> Finding:
     process = hang.stuck[0]
-    evidence = (
-        f"Nothing arrived for {format_duration(hang.waited)}: {process.name} {WAITS[process.activity]}."
-    )
+    evidence = f"No progress for {format_duration(hang.waited)}: {process.name} {WAITS[process.activity]}."
     if not _is_fork_deadlock(process):
         fix = _STALL_FIXES.get(process.activity, _GIVE_TIMEOUT)
         doubt = _MAY_BE_SLOW if process.activity != "lock" else None

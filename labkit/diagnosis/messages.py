@@ -106,7 +106,7 @@ def _doubt(account: Account, ledger: Ledger) -> str | None:
     if not trend.is_leak:
         doubts.append("It stopped growing in this run, but it will grow further with more data.")
     elif trend.fate == "ended-with-job" and not (account.is_graph or account.is_pinned or holding.role):
-        doubts.append("It grew until the work ended. If all of it is needed and fits, nothing is wrong.")
+        doubts.append("It grew until the job ended. If you need all this data and it fits, nothing is wrong.")
     elif trend.rises < policy.STEADY_RISES and not ledger.trace.ran_out:
         doubts.append(f"labkit saw it grow only {plural(trend.rises, 'time')}.")
     if holding.place and not holding.place_was_seen and holding.role not in ("cache", "predictions"):

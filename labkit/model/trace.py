@@ -47,7 +47,7 @@ WAITS: dict[Activity, str] = {
     "idle": "is waiting for input that does not come",
     "lock": "is waiting on a lock, with no timeout",
     "sleeping": "is sleeping",
-    "reading": "is waiting to read from a pipe or socket",
+    "reading": "is waiting on a pipe or socket",
     "joining": "is waiting for a child process",
     "disk": "is waiting for the disk",
     "stopped": "has been stopped by a signal",

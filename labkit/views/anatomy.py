@@ -68,7 +68,7 @@ def _largest(shares: Sequence[Share], peak: Moment) -> list[Share]:
 
 def _module_name(share: Share) -> str:
     kind = "" if share.module == share.module_class else f" ({share.module_class})"
-    others = f" and {share.count - 1} like it" if share.count > 1 else ""
+    others = f" and {share.count - 1} similar" if share.count > 1 else ""
     return f"`{share.module}`{kind}{others}"
 
 

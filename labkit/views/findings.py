@@ -90,7 +90,7 @@ def describe_finding(finding: Finding, extra: Sequence[Block] = (), brief: bool 
     if finding.edit:
         rows.append(("", Code(finding.edit)))
     if finding.saves:
-        rows.append(("It saves", Paragraph(f"about {format_size(finding.saves)} at this point of the job")))
+        rows.append(("Fix saves", Paragraph(f"about {format_size(finding.saves)} at this point of the job")))
     if finding.patch:
         rows.append(("To apply", Paragraph("`labkit report --patch | git apply`, if the run was kept")))
     if finding.forecast:

@@ -19,7 +19,7 @@ def describe_fit(fit: Fit) -> list[Block]:
         )
     points = ", ".join(f"{point.size:,} ({format_size(point.peak)})" for point in fit.measured)
     kernels = (
-        "A GPU runs other kernels than the CPU, which save other tensors. For a GPU, measure on that GPU."
+        "A GPU's compute kernels can save different tensors than the CPU's. For a GPU, measure on that GPU."
         if fit.device == "cpu"
         else "The CPU and each GPU have their own kernels, so this is true only for this kind of device."
     )

@@ -13,7 +13,7 @@ _INNERMOST_FRAMES = 4
 
 def describe_hang(hang: Hang) -> Block:
     first = hang.stuck[0]
-    title = f"Nothing arrived for {format_duration(hang.waited)}: {first.name} {WAITS[first.activity]}."
+    title = f"No progress for {format_duration(hang.waited)}: {first.name} {WAITS[first.activity]}."
     return Callout([Paragraph(title, strong=True), *describe_stacks(hang, native=False)])
 
 

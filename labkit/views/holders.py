@@ -27,7 +27,7 @@ def describe_holders(holders: Sequence[Holder]) -> list[Block]:
     total = f"Variables hold {format_size(sum(row.total for row in holders))} of tensors and arrays"
     if hidden:
         rest = format_size(sum(row.total for row in hidden))
-        total += f", {rest} of it in {plural(len(hidden), 'smaller holder')}"
+        total += f". The table leaves out {plural(len(hidden), 'small holder')} ({rest})"
     return [Table.of_filled(columns), Paragraph(f"{total}.")]
 
 

@@ -14,7 +14,7 @@ from labkit.views.explored import NumberedRun, names_in_plot, runs_table
 from labkit.views.notebook import RedrawTimer, threads_can_draw, widget_output
 from labkit.views.style import WIDTH_PIXELS
 
-TEXT_WITHOUT_WIDGETS = "A panel with knobs, Start and Stop. Run this cell in JupyterLab to use it."
+TEXT_WITHOUT_WIDGETS = "A panel with sliders and buttons. Run this cell in JupyterLab to use it."
 _CANNOT_HEAR_STOP = "While a cell runs, this kernel cannot hear Stop. To stop the run, interrupt the kernel."
 _ONLY_INTERRUPT = "To stop a run, interrupt the kernel."
 
@@ -22,7 +22,7 @@ _ONLY_INTERRUPT = "To stop a run, interrupt the kernel."
 _DEAD_WIDGET = ".jp-OutputArea-child:has(+ * .labkit-saved-panel) .jp-OutputArea-output:not(:has(*))"
 _HIDE_DEAD_WIDGET = (
     f"<style>{_DEAD_WIDGET}{{visibility:hidden;max-height:2em;overflow:hidden}}"
-    f'{_DEAD_WIDGET}::before{{visibility:visible;content:"Run this cell to get the knobs, Start and Stop."}}'
+    f'{_DEAD_WIDGET}::before{{visibility:visible;content:"Run this cell to get the sliders and buttons."}}'
     "</style>"
 )
 

@@ -25,7 +25,7 @@ def describe_breakdown(shares: Sequence[BreakdownRow], is_explained: bool) -> li
     for resource, group in itertools.groupby(shares, lambda share: share.resource):
         own = list(group)
         columns = {
-            "where it went" if resource == "host" else f"on {resource}": [share.use for share in own],
+            "what uses the memory" if resource == "host" else f"on {resource}": [share.use for share in own],
             "size": [format_size(share.bytes) for share in own],
             "how to use less": ["" if is_explained else _ADVICE.get(share.use, "") for share in own],
         }
@@ -62,4 +62,4 @@ def _name(tensor: Value) -> str:
         return "the input of a module"
     if tensor.name:
         return f"`{tensor.name}`" + (f" in `{tensor.function}`" if tensor.function else "")
-    return f"{tensor.count:,} saved by {tensor.saved_by}"
+    return f"{tensor.count:,} tensors saved by {tensor.saved_by}"

@@ -20,9 +20,9 @@ _NAME_AND_COLOUR: dict[Activity, tuple[str, str]] = {
     "idle": ("idle", "#CFCFCF"),
     "lock": ("waiting on a lock", BROKEN),
     "sleeping": ("sleeping", "#F0E442"),
-    "reading": ("waiting for input", "#56B4E9"),
+    "reading": ("waiting for I/O", "#56B4E9"),
     "joining": ("waiting for a child", "#B8609A"),
-    "disk": ("waiting for input", "#56B4E9"),
+    "disk": ("waiting for I/O", "#56B4E9"),
     "stopped": ("stopped", "#333333"),
 }
 

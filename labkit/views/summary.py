@@ -55,8 +55,8 @@ def _explain_limit(trace: Trace) -> list[Block]:
     if trace.outcome == "over-budget":
         return [
             Paragraph(
-                f"Its processes exceeded their budget of {format_size(trace.budget)} (`max_memory`), so "
-                "labkit ended them, as the system's out-of-memory killer would at the real limit."
+                f"The run exceeded its budget of {format_size(trace.budget)} (`max_memory`), so "
+                "labkit ended its processes. Linux does the same when memory is really full."
             )
         ]
     if trace.outcome == "time-limit":

@@ -2,12 +2,12 @@
 # # 00 · Start here
 #
 # Each lesson makes PyTorch training fail for real, on your machine, while a live plot shows it happen. Then
-# it shows the fix on the same axes. This tour introduces the calls that every lesson uses.
+# the lesson shows the fix in the same plot. This tour introduces the calls that every lesson uses.
 #
 # **You will learn**
 #
 # - to run code under a memory budget, and to compare two versions of it
-# - to read RSS, PSS and USS, and which of them you may add up
+# - to read RSS, PSS and USS, and to know which of them you can add up
 #
 # **Needs** five minutes and 1 GB of memory. No GPU, and nothing is downloaded.
 #
@@ -20,7 +20,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -42,7 +42,7 @@ live = course.begin("00")  # False if this machine cannot run the lesson. The pl
 
 # %%
 def train(save_outputs=True, steps=600):
-    torch.set_num_threads(1)  # so that a class can share a machine
+    torch.set_num_threads(1)  # so that many students can share a machine
     model = nn.Linear(512, 1000)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     saved = []
@@ -66,10 +66,10 @@ def train(save_outputs=True, steps=600):
 broken = labkit.trial(train, label="broken", max_memory="600MB")
 
 # %% [markdown]
-# The loop needed no extra call: labkit counts its steps by itself. *Growth* is how much memory has risen since
+# You add no labkit call to the loop: labkit counts the steps by itself. *Growth* is how much memory has risen since
 # just before the first step. It does not include imports and set-up.
 #
-# Every run has a report, which names the variable and the line. In a report, `<cell 3>:12` means line 12 of the cell
+# Every run has a report. It names the variable that holds the memory, and the line that stores into it. In a report, `<cell 3>:12` means line 12 of the cell
 # that has `[3]` on its left. To see line numbers, choose View > Show Line Numbers.
 
 # %%
@@ -137,13 +137,13 @@ assert table.rss_mb["sum"] > 2 * reading.trace.peak / 1e6, "RSS should count the
 assert table.rss_mb["worker 0"] > 300 > 3 * table.uss_mb["worker 0"], "A worker should share most of its RSS."
 
 # %% [markdown]
-# RSS counts the whole tensor in each process. So the sum of RSS is far higher than the line in the plot. In fact,
+# RSS counts the whole tensor in each process. So the sum of RSS is far higher than the memory that the plot shows. In fact,
 # there is only one copy of the tensor.
 #
-# | figure | a shared page counts | use it to ask |
+# | measure | how a shared page is counted | use it to ask |
 # | :-- | :-- | :-- |
 # | **RSS**, the `RES` column of `top` | in full, in every process | How large is this *single* process? Never add it up. |
-# | **PSS** | split among those that share it | How much do these processes use *together*? |
+# | **PSS** | divided among the processes that share it | How much do these processes use *together*? |
 # | **USS** | not at all | What would ending this process free? |
 #
 # labkit's upper plot shows the sum of PSS, and its lower plot shows each worker's USS. Neither includes the file cache,

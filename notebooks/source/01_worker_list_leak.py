@@ -18,7 +18,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -82,7 +82,7 @@ def read_all(dataset, workers=4, epochs=1):
 # ## Run it
 
 # %%
-# PyTorch warns when there are more workers than cores. Here that only costs time.
+# PyTorch warns when there are more workers than cores. Here, extra workers only make the run slower.
 os.environ["PYTHONWARNINGS"] = "ignore:This DataLoader will create"
 broken = labkit.trial(lambda: read_all(Photos(COUNT)), label="broken: 4 workers", max_memory=BUDGET)
 
@@ -152,13 +152,15 @@ if live:
     for share, megabytes in zip(shares, copies, strict=True):
         print(f"Reading {share:6.1%} of the paths copies {megabytes:3.0f} MB.")
     assert copies[0] < copies[-1] / 5, "A few reads should copy little."
-    assert copies[3] > copies[-1] * 0.85, "Reading a tenth of the paths should copy nearly all of them."
+    assert copies[3] > copies[-1] * 0.85, (
+        "Reading a tenth of the paths should copy nearly all of their pages."
+    )
 paths.clear()
 
 # %% [markdown]
 # ### Why it levels off
 #
-# A page holds about forty paths, so a random tenth of the paths touches nearly every page. After that there is
+# A page holds about forty paths, so reading a random 10% of the paths writes to nearly every page. After that there is
 # nothing left to copy. The upper limit is **workers × the size of the objects**.
 #
 # With real decoding and a real model, the rise takes hours, and looks like a leak without end. And each
@@ -195,8 +197,8 @@ assert 5e9 < forecast < 32e9, "The copies should take several GB, but far less t
 
 # %% [markdown]
 # So the copies can push a machine that is nearly full over its limit, but they do not explain all 64 GB.
-# Longer paths, richer labels or one such job per GPU would make them several times larger. The story does not say
-# enough to tell what used the rest.
+# The copies would be several times larger with longer paths, larger labels, or one such job per GPU. The story at the top does not tell us
+# what used the rest of the memory.
 #
 # ## The diagnosis
 #
@@ -277,10 +279,10 @@ assert sizes["array"].iloc[1] > 4 * sizes["array"].iloc[0] > 12 * sizes["SharedL
 #
 # ## Fixes that do not work
 #
-# - An array with **`dtype=object`** looks like the fix, but holds pointers to the same Python objects. So does
-#   a pandas column of that dtype.
-# - **`gc.freeze()`** keeps the garbage collector from writing to the objects. It does not stop reference
-#   counting.
+# - An array with **`dtype=object`** looks like the fix, but holds pointers to the same Python objects. A pandas column
+#   of that dtype has the same problem.
+# - **`gc.freeze()`** stops the garbage collector from writing to the objects. It does not stop reference
+#   counting. Compare the peaks: they are the same.
 
 
 # %%
@@ -369,15 +371,15 @@ assert with_list.worker_peak > shared.worker_peak + 5e6, "The list should cost e
 # %% [markdown]
 # The difference is smaller than before, because there are only 100,000 paths and two workers.
 #
-# If you write such a class yourself, **sort the class names**, as both of these do. The Dataset in the story
-# numbered them in `os.listdir` order, so its training and validation folders could disagree on the labels.
+# If you write such a class yourself, **sort the class names**, as both `ImageFolder` classes do. If you number
+# them in `os.listdir` order, a class can get different labels in training and validation.
 #
 # ## Your turn
 #
-# This job reads rows of captions with two workers. Stop the workers from copying the rows. They must still do the
-# work of `weigh`.
+# This job reads rows of captions with two workers. Stop the workers from copying the rows. The workers must still
+# run `weigh`.
 #
-# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the results
+# The check runs your version on new data, and plots that run beside a known solution. Any fix is accepted if the results
 # stay the same.
 
 
@@ -407,7 +409,7 @@ course.check("captions", total_weight)
 # rows = labkit.SharedList(rows)
 # ```
 #
-# It takes any item that can be pickled, and it never builds the list. NumPy arrays of the captions and labels are
+# `SharedList` accepts any item that can be pickled, and never builds a Python list of the items. NumPy arrays of the captions and labels are
 # accepted too, but they take more memory.
 #
 # </details>
@@ -439,7 +441,7 @@ course.check("captions", total_weight)
 #
 # Does the batch size matter? What does `spawn` do to the curve?
 #
-# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# Choose the settings, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
 # in the plot, in grey. To end a run, press **Stop**.
 
 

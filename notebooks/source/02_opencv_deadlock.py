@@ -18,7 +18,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -41,7 +41,7 @@ _, BUDGET = course.fit_to_memory()
 # %% [markdown]
 # ## The broken code
 #
-# **This hang is real, but we cause it on purpose.** With today's OpenCV, that Dataset alone does not hang. We add
+# **This hang is real, but we cause it on purpose.** With today's OpenCV, the Dataset in the story does not hang by itself. We add
 # three things that are common in real projects, numbered in the code:
 #
 # 1. The parent uses OpenCV before the workers start, to preview a photo.
@@ -116,7 +116,7 @@ assert "cv2.cvtColor" in stuck.place.source, "The worker should be stuck inside 
 # %% [markdown]
 # Progress stops one batch before the end. Worker 0 is idle, because it has finished its batches. Worker 1 has the last
 # batch, and is waiting on a lock inside `cv2.cvtColor`. A slow worker would show as *working*, or as *waiting
-# for input*. This one uses no CPU, and its wait has no timeout.
+# for I/O*. Worker 1 uses no CPU, and its wait has no timeout.
 #
 # Now change one setting: what the workers tell OpenCV. A lot of advice says to call `cv2.setNumThreads(1)` in each
 # worker, so that they do not compete for cores. Most of the later runs use 50 batches, to save time.
@@ -154,7 +154,7 @@ assert "setNumThreads(1)" in advised.trace.hang.stuck[0].place.source, (
 # ## What happened
 #
 # OpenCV splits the work on a large image among a pool of threads. The first large image starts the helper threads, which
-# then sleep until the next job. Here the preview started three: with the main thread, that makes four.
+# then sleep until the next job. Here the preview started three helper threads. With the main thread, there are four threads.
 
 # %%
 course.diagram("forked pool")
@@ -201,7 +201,7 @@ if live:
 # | `setNumThreads(0)` | does not use the pool | finishes |
 #
 # So nothing is special about the last batch, except that it holds the first large photo. With
-# `shuffle=True`, the hang would move from run to run.
+# `shuffle=True`, each run would hang at a different batch.
 #
 # ## The diagnosis
 #
@@ -222,7 +222,7 @@ assert finding.cause == "fork-deadlock" and "cv2.cvtColor" in finding.source, (
 # ## The fix
 #
 # The report suggests turning OpenCV's threads off in the parent, or starting the workers in another way. We try both
-# below. Turning the threads off works only if no later code turns them on again, and our `preview` does that.
+# below. Turning the threads off works only if no later code turns them on again. By default, our `preview` turns them on.
 #
 # First, here is a fix that does not change the parent: stop the workers from using the pool. `labkit.opencv_worker_init` calls `cv2.setNumThreads(0)` and
 # `cv2.ocl.setUseOpenCL(False)`. Pass it as `worker_init_fn`, *in place of* any other thread setting in the
@@ -242,7 +242,7 @@ assert (runs["fixed"].outcome, runs["fixed"].trace.steps) == ("finished", 200), 
 
 # %% [markdown]
 # All 200 batches arrive. The cost is that each image is processed on one thread. That is rarely slower,
-# because the workers already run in parallel, and the parent keeps its pool. (The slopes of the lines depend on how busy the
+# because the workers already run in parallel. The parent can still use its pool. (The slopes of the lines depend on how busy the
 # machine is. A short wait on a lock is normal. In a deadlock, the wait never ends.)
 #
 # Another way is to make sure that the workers inherit no pool. In these three runs, the workers still call
@@ -273,13 +273,13 @@ for label, run in cures.items():
 
 # %% [markdown]
 # All three finish. `spawn` and `forkserver` protect you from every library that has threads, but they cost
-# time and memory. Each worker gets its own copy of the Dataset, and imports PyTorch again. That import is the long flat
-# start of those two lines.
+# time and memory. Each worker gets its own copy of the Dataset, and imports PyTorch again. That import is why their two
+# lines in the plot are flat for a long time at the start.
 #
 # ## Fixes that do not work
 #
-# The usual advice is two lines, `cv2.setNumThreads(0)` and `cv2.ocl.setUseOpenCL(False)`. Try the first one
-# too late, and the second one alone.
+# The usual advice is two lines, `cv2.setNumThreads(0)` and `cv2.ocl.setUseOpenCL(False)`. In one run, we make the first
+# call too late. In another, we make only the second call.
 
 
 # %%
@@ -312,8 +312,8 @@ for label, run in failures.items():
     )
 
 # %% [markdown]
-# Both hang as before. `setNumThreads(0)` stops using the pool, but does not end its threads. So the workers still
-# inherit the wrong list, and their own `setNumThreads(2)` uses the pool again. OpenCL runs code on a
+# Both hang as before. After `setNumThreads(0)`, OpenCV stops using the pool, but does not end its threads. So the workers still
+# inherit the wrong list of threads, and their own `setNumThreads(2)` turns the pool on again. OpenCL runs code on a
 # GPU, and has nothing to do with this pool.
 #
 # Here is every attempt in one table.
@@ -331,7 +331,7 @@ pd.DataFrame(
 #
 # This job hangs before its first batch. Make it finish. The two workers must still do the work.
 #
-# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the results
+# The check runs your version on new data, and plots that run beside a known solution. Any fix is accepted if the results
 # stay the same.
 
 
@@ -371,7 +371,7 @@ course.check("brightness", total_brightness)
 #
 # ```python
 # threading.Thread(target=vocabulary.refresh).start()  # holds vocabulary.lock
-# for batch in DataLoader(texts, num_workers=4):  # __getitem__ takes it too
+# for batch in DataLoader(texts, num_workers=4):  # __getitem__ acquires that lock too
 #     ...
 # ```
 #
@@ -392,7 +392,7 @@ course.check("brightness", total_brightness)
 #
 # Which combinations hang, and when?
 #
-# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# Choose the settings, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
 # in the plot, in grey. To end a run, press **Stop**.
 
 

@@ -19,7 +19,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -36,7 +36,7 @@ from labkit import course
 
 # Make Linux's allocator return freed memory at once, so that the plots show only what is kept.
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
-os.environ["OMP_NUM_THREADS"] = "1"  # one thread per trial, so that a class can share a machine
+os.environ["OMP_NUM_THREADS"] = "1"  # one thread per trial, so that many students can share a machine
 
 device = course.pick_device()
 SCALE, BUDGET = course.fit_to_memory()  # the scale is 1, unless memory is short
@@ -139,7 +139,7 @@ course.draw_graph(outputs, model)
 # **`backward()` frees only the operations that it runs through.** It never entered the projector's branch, so
 # that branch stays in memory for as long as `feature` does.
 #
-# Returning the feature is harmless, since the next step replaces it. *Keeping* it is the leak. Compare
+# Returning the feature is harmless, because the next step replaces it with a new one. *Keeping* it is the leak. Compare
 # each tensor's own size with what its graph holds:
 
 # %%
@@ -164,7 +164,7 @@ assert 0.7 < course.growth(broken) / (STEPS * per_step) < 1.5, (
 # ## The diagnosis
 #
 # labkit makes that same comparison for every variable of a growing job, and then finds the line that
-# stores into it. It knows nothing about this lesson. Put `%%monitor` at the top of your own cell to get such a report.
+# stores into it. labkit knows nothing about this lesson. Put `%%monitor` at the top of your own cell to get such a report.
 
 # %%
 broken.report
@@ -193,7 +193,7 @@ assert course.growth(runs["fixed: detach()"]) < course.growth(broken) / 4, (
 )
 
 # %% [markdown]
-# It copies nothing, and takes no time. But you can no longer compute a gradient through the stored features. The list
+# `detach()` copies nothing, and takes no time. But you can no longer compute a gradient through the stored features. The list
 # still grows by 8 KB per step. [Lesson 04](04_appended_gpu_tensors.ipynb) shows when such growth
 # matters.
 #
@@ -304,7 +304,7 @@ assert peaks[0] > peaks[1] + 120, "Summing the losses should hold the graphs of 
 #
 # This loop has no list. It trains a model, and keeps a running average of its projected outputs. Stop its memory from growing.
 #
-# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the results
+# The check runs your version on new data, and plots that run beside a known solution. Any fix is accepted if the results
 # stay the same.
 
 
@@ -356,16 +356,16 @@ course.check("prototype", fit)
 #
 # <details><summary>Solution</summary>
 #
-# The state's graph reaches back to the first chunk. Run the loop under `torch.no_grad()`; in training, detach the
+# The graph of `self.hidden` includes every step since the first chunk. Run the loop under `torch.no_grad()`; in training, detach the
 # state between chunks.
 #
 # </details>
 #
 # ## Explore
 #
-# Which of these decide how fast it grows?
+# Which of the settings below decide how fast memory grows?
 #
-# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# Choose the settings, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
 # in the plot, in grey. To end a run, press **Stop**.
 
 

@@ -7,7 +7,7 @@
 #
 # **You will learn**
 #
-# - the two things that a kept tensor keeps alive
+# - the two things that a stored tensor keeps in memory
 # - three ways to keep less, and when each is right
 # - why a small slice can cost as much as the whole tensor, and why `empty_cache()` cannot help
 #
@@ -19,7 +19,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -35,7 +35,7 @@ from labkit import course
 
 # Make Linux's allocator return freed memory at once, so that the plots show only what is kept.
 os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
-os.environ["OMP_NUM_THREADS"] = "1"  # one thread per trial, so that a class can share a machine
+os.environ["OMP_NUM_THREADS"] = "1"  # one thread per trial, so that many students can share a machine
 
 device = course.pick_device()
 SCALE = course.fit_to_memory()[0] if device == "cpu" else 1  # 1, unless memory is short
@@ -70,7 +70,7 @@ def evaluate(keep=lambda logits, labels: logits, predictions=None):
 
 # %% [markdown]
 # **Predict.** One batch of logits is 1000 × 250 floats, or 1 MB. All 400 batches take 400 MB, and the limit leaves
-# 700 MB for them. Will it fit?
+# 700 MB for them. Will they fit?
 #
 # ## Run it
 #
@@ -105,7 +105,7 @@ assert no_grad.outcome == "finished", "Without graphs, the loop should fit."
 assert course.growth(no_grad) > 300e6 * SCALE, "The logits themselves should still make memory grow."
 
 # %% [markdown]
-# Now it fits, but the line still rises. With three times as much data, it would run out of memory again.
+# Now the loop fits, but memory still rises. With three times as much data, it would run out of memory again.
 #
 # ## What happened
 #
@@ -117,8 +117,8 @@ course.diagram("chain of references")
 
 # %% [markdown]
 # `no_grad()` removed the graph, which is the subject of [lesson 03](03_graph_retained_features.ipynb). The
-# *storage* is the block of memory that holds the numbers. A slice is a *view*: it has no storage of its own, and uses that of
-# the tensor that it was cut from.
+# *storage* is the block of memory that holds the numbers. A slice is a *view*: it has no storage of its own, and uses the storage of
+# the original tensor.
 
 # %%
 logits = torch.randn(1000, 250)
@@ -206,7 +206,7 @@ assert (fixes["cpu()"].trace.device_growth or 0) < 100e6, "With cpu(), a GPU's m
 
 # %% [markdown]
 # All four runs use `no_grad()`. With `.item()` and with the spool, memory stays flat. `.cpu()` only moves the tensors: the GPU
-# stays free, and host memory grows instead. Without a GPU it does nothing, so its line is the same as that of
+# stays free, and host memory grows instead. Without a GPU, `.cpu()` does nothing, so in the plot it looks the same as
 # "no_grad() only".
 #
 # ## The slice that pins its storage
@@ -280,14 +280,14 @@ for label in ("broken: empty_cache()", "broken: cudnn.benchmark"):
 
 # %% [markdown]
 # Both fail as before. Without a GPU that proves little, since neither call has anything to act on. On a GPU the
-# plot also shows *allocated* and *reserved* memory: `empty_cache()` can close the gap between the two, but
-# cannot lower the allocated line.
+# plot also shows *allocated* and *reserved* memory: `empty_cache()` can lower reserved memory toward allocated memory, but
+# cannot lower allocated memory.
 #
 # ## Your turn
 #
 # This loop collects one number per sample: the probability of its most likely class. It leaks in two ways. Stop both.
 #
-# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the results
+# The check runs your version on new data, and plots that run beside a known solution. Any fix is accepted if the results
 # stay the same.
 
 
@@ -332,7 +332,7 @@ course.check("confidence", confidences)
 #
 # <details><summary>Hint</summary>
 #
-# When are two tensors the same key?
+# When does the cache treat two tensors as the same key?
 #
 # </details>
 #
@@ -347,7 +347,7 @@ course.check("confidence", confidences)
 #
 # The story at the top says that a smaller batch does not help. Is that so?
 #
-# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# Choose the settings, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
 # in the plot, in grey. To end a run, press **Stop**.
 
 

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 05 · A corpus larger than RAM
 #
-# > I have 2 million small records in 10,000 gzipped JSON files, about 200 MB in all. Loaded, they take 5 or
+# > I have 2 million small records in 10,000 gzipped JSON files, about 200 MB in all. In memory, they take 5 or
 # > 6 GB. If I read them on demand, shuffling opens a whole file for each record. If I read them in order, I
 # > cannot shuffle.
 #
@@ -18,7 +18,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -46,7 +46,7 @@ LIMIT = course.baseline() + 450e6 * SCALE  # the baseline is what Python and PyT
 # %% [markdown]
 # ## The broken code
 #
-# We generate 100,000 records in 500 files. Each record is about twice as large as in the story. They are sorted by
+# We generate 100,000 records in 500 files. Each record is about twice as large as in the story. The records are sorted by
 # topic, as data from the web often is.
 
 
@@ -238,10 +238,10 @@ assert largest_share[0] > 0.7 > largest_share[1] > 1.3 * largest_share[2], (
 #
 # Convert the corpus **once** into a file in which any record can be reached directly. There are two ways:
 #
-# - **HDF5** is the usual advice. It has two traps: a worker must not use a file that its parent opened, and the indices of a
+# - **HDF5** is the usual advice. It has two rules that are easy to break: a worker must not use a file that its parent opened, and the indices of a
 #   batch must be sorted and distinct. `labkit.Hdf5Dataset` deals with both.
-# - **`labkit.pack`** writes the records one after another, with their positions. `labkit.RecordStore` maps that file into memory.
-#   In a terminal it is `labkit pack corpus/ --out corpus.arrow`.
+# - **`labkit.pack`** writes the records one after another, with their positions. `labkit.RecordStore` maps that file into memory: Linux reads each part when it is used.
+#   To pack from a terminal, run `labkit pack corpus/ --out corpus.arrow`.
 
 # %%
 Path(folder, "corpus.h5").unlink(missing_ok=True)  # from an earlier run of this cell
@@ -269,9 +269,9 @@ for label in ("fixed: HDF5", "fixed: RecordStore"):
 assert store[1234] == hdf5[1234] == on_demand[1234], "All three Datasets should give the same record."
 
 # %% [markdown]
-# Both finish a shuffled epoch with far less memory. The line of `RecordStore` is short because it finishes first. The
+# Both finish a shuffled epoch with far less memory. In the plot, the line of `RecordStore` is short because that run finishes first. The
 # line of HDF5 rises a little, because HDF5 fills its own cache. Both need several times as much disk space as the gzip files.
-# `compress=True` saves most of that space, and you can still read in any order.
+# `labkit.pack(..., compress=True)` saves most of that space, and you can still read in any order.
 
 # %%
 small = labkit.pack(paths, f"{folder}/small.arrow", compress=True, progress=False)
@@ -289,7 +289,7 @@ assert megabytes[3] < megabytes[2] / 2, "Compression should save more than half 
 # %% [markdown]
 # ## Growth that is not a leak
 #
-# Watch `top` while a process reads the store, and you will see it grow by the size of the file. Linux splits RSS
+# Watch `top` while a process reads the store, and you will see the process's RSS grow by the size of the file. Linux splits RSS
 # into two kinds of page: those that hold a part of a file, and *anonymous* pages, which belong to no file.
 
 
@@ -314,14 +314,14 @@ course.diagram("mapped file")
 
 # %% [markdown]
 # The pages from files are Linux's file cache. All workers share one copy. When memory is short, Linux frees
-# these pages, and does not kill your job. So labkit's plots leave it out. If the store is larger than RAM, reads wait for the
+# these pages, and does not kill your job. So labkit's plots do not count these pages. If the store is larger than RAM, reads wait for the
 # disk, and nothing else changes.
 #
 # ## Your turn
 #
 # This function gives every record once, in a truly random order. Change it so that it does not keep all records as dicts and lists.
 #
-# The check draws your version beside a known solution. Any fix is accepted if it yields every record once, fully
+# The check plots your version's memory beside a known solution. Any fix is accepted if it yields every record once, fully
 # shuffled. You may write a file.
 
 
@@ -337,7 +337,7 @@ course.check("shuffle", shuffled)
 # %% [markdown]
 # <details><summary>Hint</summary>
 #
-# The loop needs only `len(records)` and `records[index]`. For a file, use a folder from `tempfile.mkdtemp()`. In a trial, it is removed for you.
+# The loop needs only `len(records)` and `records[index]`. For a file, use a folder from `tempfile.mkdtemp()`. In a trial, labkit removes that folder for you.
 #
 # </details>
 #
@@ -368,16 +368,16 @@ course.check("shuffle", shuffled)
 #
 # <details><summary>Solution</summary>
 #
-# It loads everything too, only slowly, and each worker fills a cache of its own. Leave caching to the system's file
+# This cache also loads everything, but slowly, and each worker fills a cache of its own. Leave caching to the system's file
 # cache, which is shared, and is freed when memory is short.
 #
 # </details>
 #
 # ## Explore
 #
-# How many files fit in memory? What do workers add to each Dataset?
+# How many files fit in memory? How much memory do workers add with each Dataset?
 #
-# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# Choose the settings, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
 # in the plot, in grey. To end a run, press **Stop**.
 
 
@@ -403,4 +403,4 @@ labkit.explore(
 #
 # 1. Size on disk × compression × object overhead = size in RAM. Measure a few files before you load them all.
 # 2. gzip files can only be read in order, and a buffer does not give a true shuffle. Convert them once to a format with random access.
-# 3. Mapped pages count in RSS, but are cache. Judge a job by its anonymous memory.
+# 3. Pages of a mapped file count in RSS, but Linux can free them. To see what a job needs, look at its anonymous memory.

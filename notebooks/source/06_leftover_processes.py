@@ -7,8 +7,8 @@
 # **You will learn**
 #
 # - why a worker can go on after its trainer has died, and keep all of the trainer's memory
-# - to tell a leftover from a process that is in use, and to end only the leftover
-# - to keep it from happening again
+# - to tell such a *leftover* worker from a process that is in use, and to end only the leftover
+# - to prevent leftovers
 #
 # **Needs** Linux. About 25 minutes to read, a minute to run, and 1.5 GB of memory. No GPU; if there is one, the
 # diagnosis section uses it. The lesson ends only processes that it has started.
@@ -18,7 +18,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -106,12 +106,11 @@ broken = labkit.trial(kill_and_restart, label="broken", view="time", max_memory=
 assert broken.outcome == "over-budget", "The second job should not fit while the first job's worker is alive."
 
 # %% [markdown]
-# The plot hardly changes. The trainer is dead, but its memory is not freed. The lower plot jumps at the moment of the
+# When the trainer is killed, the upper plot hardly changes. The trainer is dead, but its memory is not freed. The lower plot jumps at the moment of the
 # kill: all the memory that the trainer and the worker shared now belongs to the worker alone. The last rise is the second job, which
 # does not fit.
 #
-# Change one setting: start the second job on a clean machine. Compare the *peaks* in the table, because growth does not include loading
-# the weights.
+# Change one setting: run the second job alone, with no earlier job. Compare the *peaks* in the table.
 
 # %%
 knob = labkit.compare({"broken": broken, "one job alone": job}, view="time", max_memory=LIMIT)
@@ -122,8 +121,8 @@ assert knob["one job alone"].outcome == "finished", "The job should fit when it 
 # %% [markdown]
 # ## What happened
 #
-# A forked worker shares every page that its parent had, and inherits every open file, including the GPU's. Linux
-# frees a page only when the *last* process that uses it has ended. The same is true of the driver and GPU memory.
+# A forked worker shares every page that its parent had, and inherits every open file, including the GPU's device files. Linux
+# frees a page only when the *last* process that uses it has ended. The GPU driver frees GPU memory by the same rule.
 #
 # A worker does check whether its parent is alive, but only between batches. A stuck worker never reaches that check.
 # A process whose parent has died is called an *orphan*.
@@ -134,7 +133,8 @@ course.diagram("orphaned worker")
 # %% [markdown]
 # ## The diagnosis
 #
-# The first run's report names the orphan, and the line at which it is stuck.
+# The first run's report names the orphan, and the line at which it is stuck. The cause is called `occupied-device`,
+# whether the other process holds GPU memory or RAM.
 
 # %%
 broken.report
@@ -144,9 +144,9 @@ causes = [finding.cause for finding in broken.report.findings]
 assert causes == ["occupied-device"], "The report should say that another process holds the memory."
 
 # %% [markdown]
-# That works because the orphan was part of the trial. On your own machine, the orphan is not part of the next job, so you need another way to find it.
+# The report can name the orphan because the orphan was part of the trial. On your own machine, the orphan is not part of the next job, so you need another way to find it.
 #
-# So now leave a real orphan on this machine, outside any trial. It ends by itself after five minutes. If you take
+# So now we create a real orphan on this machine, outside any trial. It ends by itself after five minutes. If you take
 # longer, run this cell again.
 
 # %%
@@ -158,7 +158,7 @@ print(f"The killed job had its weights on: {device}" if live else "Skipped on th
 
 # %% [markdown]
 # `labkit.leftovers()`, or `labkit leftovers` in a terminal, lists every process that holds a GPU or has PyTorch
-# loaded, with a verdict. Here we ask only about two processes: the orphan, and this kernel.
+# loaded. Each gets a *verdict*, which says whether it is still in use. Here we ask only about two processes: the orphan, and this kernel.
 
 # %%
 found = labkit.leftovers(pids=[*orphans, os.getpid()]) if live else None
@@ -173,15 +173,15 @@ assert not live or [process.verdict for process in found] == ["leftover", "in-us
 # | verdict | meaning | what to do |
 # | :-- | :-- | :-- |
 # | `leftover` | A DataLoader worker whose trainer is gone. | End it. |
-# | `suspended` | Stopped with Ctrl-Z, which frees nothing. | `fg`, and then Ctrl-C if you are done. |
+# | `suspended` | Stopped with Ctrl-Z, which frees nothing. | Resume it with `fg`. Then press Ctrl-C if you no longer need it. |
 # | `idle` | Waiting, such as a kernel whose tab was closed. | Ask its owner. |
 # | `in-use` | Working, or part of a job that is working. This includes a job under `nohup`, whose parent is gone. | Leave it. |
-# | `unknown` | labkit cannot see enough, for example inside a container. | The reason says where to look. |
+# | `unknown` | labkit cannot see enough, for example inside a container. | The `why` column says where to look. |
 #
 # ## The fix
 #
 # End the orphan, by its id. `kill()` ends only leftovers, and first checks each one again. Without
-# `confirm=False`, it asks you first. So do the button under the table and `labkit leftovers --kill`.
+# `confirm=False`, it asks you first. The button under the table and `labkit leftovers --kill` also ask first.
 
 # %%
 if live:
@@ -189,10 +189,10 @@ if live:
     assert not labkit.leftovers(pids=orphans), "The orphan should be gone."
 
 # %% [markdown]
-# What the orphan held can differ from what became free. It shared some pages with this kernel, and other programs also
+# The two numbers can differ. The orphan shared some pages with this kernel, and other programs also
 # take and free memory.
 #
-# It is even better to leave no orphan. Linux can end a process when its parent dies, even if that process is stuck. Here are
+# It is even better to leave no orphan. Linux can end a worker when its parent dies, even if the worker is stuck. Here are
 # both fixes, beside the broken run.
 
 
@@ -291,9 +291,9 @@ assert all(holder.total < 200e6 for holder in without_error), "Deleting the exce
 #
 # ## Your turn
 #
-# This function starts a job, reads its result, and then ends it, because the job hangs. Make it leave no process behind.
+# This function starts a job, reads its result, and then ends the job, because the job hangs. Change the function so that no process stays alive.
 #
-# The job has one DataLoader worker, which is stuck. You cannot change the job's code. Any fix is accepted if it returns the
+# The job has one DataLoader worker, which is stuck. You cannot change the job's code. Any fix is accepted if the function returns the
 # same number, and neither process is alive afterwards.
 
 
@@ -354,9 +354,9 @@ course.check("supervise", supervise)
 #
 # ## Explore
 #
-# Which of these leave room for the second job?
+# Which of the settings below leave enough memory for the second job?
 #
-# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# Choose the settings, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
 # in the plot, in grey. To end a run, press **Stop**.
 
 
@@ -379,4 +379,4 @@ labkit.explore(
 #
 # 1. Memory comes back when the last process that uses it ends. A stuck worker stays alive after `kill -9` of its trainer.
 # 2. `nvidia-smi` may not list the orphan, and most processes that it lists are in use. Run `labkit leftovers` first.
-# 3. End processes by their id, or the job by its group. Never by name.
+# 3. End a process by its id, or a job by its process group. Never end processes by name.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 07 · Diagnose your own
 #
-# > My job died overnight. Or it is still running, and memory keeps rising. I did not write half of this code.
+# > My job died overnight. Or it is still running, and memory keeps rising. Other people wrote half of this code.
 #
 # This notebook is a template. Run it once as it is, on a small trainer with two faults. Then **save a copy**,
 # and put your own code in the three cells marked `YOUR CODE`. Delete the assertions, and the demonstration with `activations` in
@@ -21,7 +21,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -67,7 +67,7 @@ class Meter:
 
 class Trainer:
     def __init__(self):
-        torch.set_num_threads(1)  # so that a class can share a machine
+        torch.set_num_threads(1)  # so that many students can share a machine
         self.model = nn.Sequential(nn.Linear(1024, 64), nn.ReLU(), nn.Linear(64, 1024))
         self.optimizer = torch.optim.Adam(self.model.parameters())
         self.validation = Meter()
@@ -93,10 +93,10 @@ class Trainer:
 # %% [markdown]
 # ## 2. Run it under the monitor
 #
-# `%%monitor` runs the cell as usual, and stops nothing. The word after it is the name of a variable, which gets the result.
+# `%%monitor` runs the cell as usual, and stops nothing. In `%%monitor run`, `run` is the variable that gets the result.
 #
-# Let it run for ten seconds or more, and include every phase of the job: a leak in validation shows only
-# during validation. Each problem that labkit finds is a *finding*. While the cell runs, findings are marked as *provisional*,
+# Let the cell run for ten seconds or more, and include every phase of the job: a leak in validation shows only
+# during validation. Each problem that labkit finds is a *finding*. While the cell runs, findings are marked as *provisional* (not final),
 # and they disappear if the growth levels off.
 
 # %%
@@ -120,8 +120,8 @@ assert found == {
 #
 # ## 3. Ask what holds memory now
 #
-# `labkit.holders()` needs no recording, so you can also call it after an out-of-memory
-# error. It shows separately a tensor's own size, and the memory that the tensor keeps alive.
+# `labkit.holders()` works without `%%monitor`, so you can also call it after an out-of-memory
+# error. It shows two sizes: the tensor's own, and that of the memory that the tensor keeps alive.
 
 # %%
 held = labkit.holders()
@@ -162,7 +162,7 @@ assert sum(holder.total for holder in left) < 10e6, "Nothing large should be lef
 # ## 4. Test the fix, safely
 #
 # `labkit.compare` runs each version in a child process under a budget, and ends it if it hangs. So it is also a
-# safe way to run code that would crash the kernel. Make the edits that the report gave, and compare.
+# safe way to run code that would crash the kernel. Fix the two lines as the report advises, and compare.
 
 
 # %%
@@ -219,7 +219,7 @@ places = [(finding.holder, finding.line) for finding in night.report.findings]
 assert places == [("spectra", 5)], "The report should name the cache and its line."
 
 # %% [markdown]
-# ## The causes
+# ## The causes of growth and of hangs
 #
 # | cause | what happens | the usual fix |
 # | :-- | :-- | :-- |
@@ -228,25 +228,25 @@ assert places == [("spectra", 5)], "The report should name the cache and its lin
 # | `retained-graph` | A kept tensor keeps its autograd graph. | `.item()` or `.detach()`; [lesson 03](03_graph_retained_features.ipynb) |
 # | `accumulated-tensors` | More and more tensors or arrays are kept. | Keep less, or write them to disk; [lesson 04](04_appended_gpu_tensors.ipynb) |
 # | `pinned-storage` | A small slice keeps the whole tensor. | `.clone()`; [lesson 04](04_appended_gpu_tensors.ipynb) |
-# | `accumulated-hooks` | Registering a hook *adds* one. If a loop does that, all earlier hooks stay and run. | Register once, or call `handle.remove()`. |
+# | `accumulated-hooks` | Registering a hook *adds* one. If a loop registers hooks, all earlier hooks stay and run. | Register once, or call `handle.remove()`. |
 # | `reference-cycle` | Objects that refer to each other wait for the garbage collector, which counts objects and not bytes. | Use a `weakref` for one of the references. |
 # | `accumulated-objects` | More and more records, strings, figures or exceptions are kept. | Write them to a file, or close them. |
 # | `shared-memory-handles` | A worker's batch arrives in shared memory, with an open file. If you keep the batch, the file stays open. | `.clone()` the part that you keep. |
 # | `leaked-workers` | An iterator keeps its workers, and so does a loader with `persistent_workers=True`. | Reuse one loader, or delete each one after use. |
-# | `prefetch-backlog` | A queue or a pool is filled faster than it is emptied. | Give it a `maxsize`, or wait for the oldest task. |
+# | `prefetch-backlog` | A queue or a pool is filled faster than it is emptied. | Give it a `maxsize`, or lower a DataLoader's `prefetch_factor`. |
 # | `leaked-threads` | Threads wait forever, and each keeps its variables. | Reuse one, or make each one end. |
 # | `leaked-files` | Files stay open, until "Too many open files". | Close each, or keep its path. |
-# | `native-memory` | It grows, and no Python object holds it: a cache for each input shape, fragmentation, or a C extension. | Pad to a few shapes; then `memray run --native`. |
+# | `native-memory` | Memory grows, and no Python object holds it. The cause can be a cache for each input shape, fragmentation, or a C extension. | Pad the inputs to a few shapes. If memory still grows, profile with `memray run --native`. |
 # | `fork-deadlock` | A worker waits for a lock or a thread that the fork did not copy. | `forkserver`; [lesson 02](02_opencv_deadlock.ipynb) |
 # | `stalled-worker` | A worker waits or loops for another reason, such as a read without a timeout. | Give that line a timeout. |
-# | `stalled-main` | The job waits for a thread, a child or a lock, and that wait cannot end. | Pass errors on, and give the wait a timeout; [lesson 11](11_who_waits_for_whom.ipynb) |
-# | `stalled-rank` | Ranks wait in a collective that another rank does not call. | The same batches and calls on every rank; [lesson 11](11_who_waits_for_whom.ipynb) |
+# | `stalled-main` | The job waits for a thread, a child or a lock, and that wait cannot end. | Send errors to the code that waits, and give the wait a timeout; [lesson 11](11_who_waits_for_whom.ipynb) |
+# | `stalled-rank` | In distributed training, processes (*ranks*) wait in a call that all must make, and one does not make it. | Give every rank the same number of batches and the same calls; [lesson 11](11_who_waits_for_whom.ipynb) |
 #
 # ## If nothing is found
 #
-# - **It still ran out of memory.** Then one step needs more than there is. The report names the cause, and
+# - **The job still ran out of memory.** Then one step needs more memory than is available. The report names the cause, and
 #   shows where the memory went. See [lesson 09](09_one_step.ipynb) and [lesson 10](10_sudden_peaks.ipynb).
-# - **It may be too slow to see yet.** A variable must grow by about 20 MB, and not all at once. Run for longer.
+# - **The leak may be too slow to see yet.** labkit reports a variable only after it has grown gradually by about 20 MB. Run for longer.
 # - **The memory may be where labkit cannot see it:** in another program or in a driver. Compare the plot with `top` or `nvidia-smi`.
 #
 # A finding can also be wrong. A buffer that is still filling when the run ends looks just like a leak.

@@ -16,7 +16,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -37,7 +37,7 @@ os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
 course.shape_chart()
 
 # %% [markdown]
-# All ten loops use these helpers. They have no faults.
+# All ten loops use these helpers. The helpers have no faults.
 
 
 # %%
@@ -189,8 +189,8 @@ course.guess(run_4, "?")
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# Nothing is wrong. The list grows to 120 entries, and then drops one for each that it adds. If you stop it at
-# step 100, it looks exactly like a leak.
+# Nothing is wrong. The list grows to 120 entries, and then drops one for each that it adds. If you stop the loop at
+# step 100, the plot looks exactly like a leak.
 #
 # </details>
 
@@ -223,7 +223,7 @@ course.guess(run_5, "?")
 # %% [markdown]
 # ## 6. Labels for a confusion matrix
 #
-# It works on 400 samples. On 4,000, most machines end it with `Too many open files`, although there is free RAM.
+# This loop works on 400 samples. With 4,000, on most machines it fails with `Too many open files`, although there is free RAM.
 
 
 # %%
@@ -244,7 +244,7 @@ course.guess(run_6, "?")
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# The plot is almost flat, because the job runs out of open files, not of memory. A batch from a worker lives in shared memory, with an
+# The plot is almost flat, because the number of open files grows, not the memory. A batch from a worker lives in shared memory, with an
 # open file, and the usual limit is 1,024 files. Keep `labels.clone()`, or `labels.tolist()`.
 #
 # </details>
@@ -306,15 +306,15 @@ course.guess(run_8, "?")
 # %% [markdown]
 # <details><summary>Solution</summary>
 #
-# There are two faults, and one straight line. `agreement` keeps every graph of the teacher: add `.item()`. And each
-# corner keeps its whole picture: add `.clone()`. Fixing one only lowers the slope.
+# There are two faults, but the plot shows only one straight line. `agreement` keeps every graph of the teacher: add `.item()`. And each
+# corner keeps its whole picture: add `.clone()`. If you fix only one, memory still grows, but more slowly.
 #
 # </details>
 
 # %% [markdown]
 # ## 9. A compressed record of the inputs
 #
-# It passed its test, which has 20 steps.
+# This loop passed a test that runs only 20 steps.
 
 
 # %%
@@ -395,5 +395,6 @@ answers = {
 for run, causes in answers.items():
     found = {finding.cause for finding in run.report.findings}
     assert found == causes, (
-        f"The original {run.trace.label} has {causes or 'no fault'}, but this run has {found or 'no fault'}. That is expected if you have changed its code."
+        f"The original {run.trace.label} has {causes or 'no fault'}, but this run has {found or 'no fault'}. "
+        "That is expected if you have changed its code."
     )

@@ -11,14 +11,14 @@
 # - four ways to make a step fit, and what each one costs
 #
 # **Needs** about 25 minutes to read, a minute or two to run, and 1.8 GB of memory. It runs on the CPU. A GPU holds the
-# same kinds of tensors, but its kernels save somewhat different ones, and its timings differ a lot.
+# same kinds of tensors, but its operations save slightly different tensors for `backward()`, and its timings differ a lot.
 
 # %%
 # This cell only checks that labkit is installed.
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -159,8 +159,8 @@ print("State after it:               ", list(adam.state[weight]))
 assert not before and "exp_avg" in adam.state[weight], "Adam should create its state in its first step."
 
 # %% [markdown]
-# By then, the first step has already freed its activations. So the first step never holds both, and every later
-# step does. **So one successful step does not prove that the job fits. Always test two.**
+# When Adam creates its state, the first step has already freed its activations. So the first step never holds activations
+# and state together, but every later step does. **So one successful step does not prove that the job fits. Always test two.**
 #
 # ## The diagnosis
 #
@@ -170,6 +170,9 @@ assert not before and "exp_avg" in adam.state[weight], "Adam should create its s
 broken.report
 
 # %% [markdown]
+# The report counts what the model needs over a whole step. Its table shows only what existed when the job was stopped,
+# so the gradients can be missing there.
+#
 # To see inside a step, pass it to `labkit.anatomy`. It calls the function once, and records every tensor. It
 # works on your own step too. Here the function runs the first two steps.
 
@@ -190,10 +193,12 @@ first_peak = timeline["total"][:first_update].max()
 assert first_peak < BUDGET < two_steps.peak, "The first step should fit, and the second should not."
 assert two_steps.peak - first_peak > 7 * count, "Adam's state should add about 8 bytes per parameter."
 largest = timeline[["parameters", "gradients", "optimizer state"]].max()
-assert abs(largest.sum() / predicted - 1) < 0.05, "The prediction should be right for what it covers."
+assert abs(largest.sum() / predicted - 1) < 0.05, (
+    "The prediction should be right for parameters, gradients and state."
+)
 
 # %% [markdown]
-# The second step has the same shape as the first, but it lies on top of Adam's state. The prediction was right about parameters,
+# In the plot, the second step has the same shape as the first, but is higher by the size of Adam's state. The prediction was right about parameters,
 # gradients and state. But at the peak, the activations are larger than any of them.
 #
 # ## Four fixes
@@ -254,9 +259,9 @@ for name in ("accumulation", "checkpointing", "Adafactor"):
     assert peaks[name] < BUDGET < peaks["broken"], f"With {name}, the step should fit in the budget."
 
 # %% [markdown]
-# All three fit. Each time comes from a single step, so it varies from run to run. Checkpointing runs most of the
+# All three fit. We time only one step, so the times vary from run to run. Checkpointing runs most of the
 # forward pass twice. Accumulation does the same arithmetic in smaller pieces. That can be
-# faster on a CPU, and is usually slower on a GPU.
+# faster or slower on a CPU, and is usually slower on a GPU.
 #
 # Four parts do not give a quarter of the peak. Only the activations shrink, and from the second part on, the
 # gradients are there too:
@@ -265,7 +270,7 @@ for name in ("accumulation", "checkpointing", "Adafactor"):
 results["accumulation"][0]
 
 # %% [markdown]
-# Now bfloat16. `torch.autocast` computes in it where that is safe, and the weights and Adam's state stay in
+# Now bfloat16. `torch.autocast` uses bfloat16 for the operations where it is safe. The weights and Adam's state stay in
 # `float32`. A CPU without hardware for bfloat16 is very slow at it, so this cell uses a small batch. It also checks
 # what each fix does to the gradients.
 
@@ -314,7 +319,7 @@ for name in ("accumulation", "checkpointing"):
 
 # %% [markdown]
 # bfloat16 saves less than half. Some activations stay in `float32`, and autocast keeps a bfloat16 copy of the
-# weights that it uses. If its time above is many times longer, your CPU has no hardware for it. On a recent GPU,
+# weights that it uses. If bfloat16 is many times slower in the table, your CPU has no hardware for bfloat16. On a recent GPU,
 # bfloat16 is usually faster than `float32`, so try it first there.
 #
 # Here are the broken and the fixed run on the same axes, under the same budget:
@@ -339,8 +344,9 @@ largest_batch = labkit.fit(make_step, BUDGET)
 largest_batch
 
 # %% [markdown]
-# The curve is flat at first, because with a small batch the peak is in the optimizer's step. There, a smaller batch
-# saves nothing. A forecast is not a measurement, so check it:
+# The curve is flat at first, because with a small batch the peak is in the optimizer's step. In that range, a smaller batch
+# saves nothing. But `fit` also measures how the activations grow, so it can tell where they will become the peak.
+# A forecast is not a measurement, so check it:
 
 
 # %%
@@ -400,8 +406,8 @@ for name, result in failures.items():
 # This step trains a smaller model of the same kind, on 4,096 samples. Make its tensors fit in **65 MB**.
 #
 # The check measures your second step, and compares your gradients with those of the plain step. Any of the four
-# fixes is accepted: the gradients may differ by rounding, and by nothing else. Its plot shows the whole process, so
-# read the verdict under it.
+# fixes is accepted: the gradients may differ by rounding, and by nothing else. The check's plot shows the memory of the whole process, not only
+# of the tensors. So read the result under the plot.
 
 
 # %% tags=["exercise"]
@@ -421,13 +427,13 @@ course.check("budget", make_small_step)
 # %% [markdown]
 # <details><summary>Hint</summary>
 #
-# If you split the batch, each part's loss is a mean over that part only. What must the parts add up to?
+# If you split the batch, each part's loss is a mean over that part only. What must the sum of the parts' losses be equal to?
 #
 # </details>
 #
 # <details><summary>Solution</summary>
 #
-# Replace the line with `backward()` by this loop. It is also right if the last part is shorter.
+# Replace the line with `backward()` by this loop. The loop is correct even if the last part is shorter.
 #
 # ```python
 # for some_ids, some_labels in zip(ids.split(1000), labels.split(1000)):
@@ -458,7 +464,7 @@ course.check("budget", make_small_step)
 #
 # <details><summary>Solution</summary>
 #
-# Only the parameters. Once it is trained, it also needs activations and gradients, and after one step Adam's state.
+# Only the parameters. When the backbone starts to train, it also needs activations and gradients. After one step, it needs Adam's state too.
 # Before you start such a job, measure two steps with nothing frozen.
 #
 # </details>
@@ -467,7 +473,7 @@ course.check("budget", make_small_step)
 #
 # Which fix lets you double the batch? Do two fixes together save as much as you would expect?
 #
-# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# Choose the settings, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
 # in the plot, in grey. To end a run, press **Stop**.
 
 

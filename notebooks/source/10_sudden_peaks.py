@@ -18,7 +18,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -50,8 +50,8 @@ def causes(run):
 # %% [markdown]
 # ## The broken code
 #
-# A small model learns from 1,600 documents, in batches of 16. Each has 20 to 60 tokens, apart from one: a table
-# that somebody pasted in, with 12,000.
+# A small model learns from 1,600 documents, in batches of 16. Each document has 20 to 60 tokens, except one. That one is a table
+# that somebody pasted in, and has 12,000 tokens.
 
 
 # %%
@@ -137,12 +137,12 @@ real, places = counts.loc["with the long document"]
 assert places > 14 * real, "The batch with the long document should be mostly padding."
 
 # %% [markdown]
-# The long document does not cost 100 MB. It costs 16 times that, and most of it is for padding. In a transformer it
+# The long document does not cost 100 MB. Its batch costs 16 × 100 MB, and most of that is padding. In a transformer it
 # is worse: an attention matrix grows with the *square* of the length.
 #
 # ## The diagnosis
 #
-# labkit notes the shape of the batch at a few steps. When memory runs out, it compares the present batch with those.
+# labkit notes the shape of the batch at a few steps. When memory runs out, it compares the current batch's shape with those shapes.
 
 # %%
 broken.report
@@ -190,15 +190,15 @@ assert filled.value - cut.value > 5000, "Cutting should lose most of the long do
 print(f"Tokens learned from: {cut.value:,} when cut, and {filled.value:,} when filled by tokens.")
 
 # %% [markdown]
-# Both fit, and each has a cost. Cutting loses the end of every long document. Filling by tokens loses nothing, but
+# Both fit, and each has a cost. Cutting loses the end of every long document. Filling each batch up to a token limit loses nothing, but
 # the batch size varies, and one document alone can still be too long. Real jobs often do both.
 #
 # ## Fixes that do not work
 #
-# - **Half the batch size.** This halves the peak. But the peak is 200 times the usual step.
+# - **Half the batch size.** This halves the peak. But the peak needs 200 times as much memory as a usual step.
 # - **Sorting by length.** This removes most padding from the usual batch. The long document still shares a batch
 #   with 15 others, and now that batch comes last.
-# - **`gc.collect()` or `empty_cache()` after each step.** They free what is left over between steps. This memory is
+# - **`gc.collect()` or `empty_cache()` between steps.** They free what is left over between steps. This memory is
 #   all in use, inside one step.
 
 
@@ -274,7 +274,7 @@ assert validation["fixed: no_grad()"].outcome == "finished", "Without autograd, 
 #
 # ### Resuming from a checkpoint
 #
-# **Predict.** A model of 285 MB ran within this limit, and was saved. Will it start again within the same limit?
+# **Predict.** A model of 285 MB ran within this limit, and was saved. Can the job resume from that file within the same limit?
 
 # %%
 path = os.path.join(course.scratch_folder(), "last.pt")
@@ -322,7 +322,7 @@ assert resuming["fixed: mmap=True"].outcome == "finished", "A mapped checkpoint 
 # the folder `/dev/shm`.
 #
 # **Predict.** A batch takes 24 MB, and there are 2 workers. Somebody has set `prefetch_factor=16`, to be safe. How
-# much memory is that?
+# much memory do the waiting batches take?
 
 # %%
 FRAMES = int(min(24e6, shutil.disk_usage("/dev/shm").free / 8) / 3e6) if os.path.isdir("/dev/shm") else 8
@@ -362,8 +362,8 @@ assert causes(prefetching["broken: prefetch 16"]) == ["prefetch-backlog"], (
 assert prefetching["fixed: prefetch 2"].outcome == "finished", "Four waiting batches should fit."
 
 # %% [markdown]
-# 2 × 16 × 24 MB is 768 MB. The model is slower than the workers, so all 32 batches are always waiting, and no step gets faster.
-# Docker gives `/dev/shm` only 64 MB unless you pass `--shm-size`. There, the error is "No space left on device" or
+# 2 × 16 × 24 MB is 768 MB. The model is slower than the workers, so the waiting batches fill the memory, and no step gets faster.
+# Docker gives `/dev/shm` only 64 MB unless you pass `--shm-size`. In such a container, the error is "No space left on device" or
 # "Bus error".
 #
 # ## Your turn
@@ -371,7 +371,7 @@ assert prefetching["fixed: prefetch 2"].outcome == "finished", "Four waiting bat
 # This function gives each document a score: the sum of the model's outputs for its tokens. One document is very
 # long. Make the peak small.
 #
-# The check runs your version on new data, and draws it beside a known solution. Any fix is accepted if the scores
+# The check runs your version on new data, and plots that run beside a known solution. Any fix is accepted if the scores
 # stay the same and in the same order.
 
 
@@ -434,7 +434,7 @@ course.check("scores", scores)
 #
 # How long can the longest document be, for each batch size?
 #
-# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# Choose the settings, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
 # in the plot, in grey. To end a run, press **Stop**.
 
 

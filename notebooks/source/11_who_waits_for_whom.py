@@ -17,7 +17,7 @@
 try:
     import labkit.course
 except ModuleNotFoundError:
-    print("labkit is not installed. On Colab or Kaggle, run this line. It leaves their packages as they are.")
+    print("labkit is not installed. On Colab or Kaggle, run this line. It changes no installed package.")
     print("    %pip install --no-deps WHERE msgspec nvidia-ml-py zstandard")
     print("For WHERE, write the path of labkit's wheel or folder, or git+ and its URL.")
 
@@ -60,7 +60,7 @@ def update(model, optimizer, batch):
 
 def print_briefly(died):
     """Python prints a whole traceback when a thread dies. One line is enough here."""
-    print(f"A thread died of {died.exc_type.__name__}: {died.exc_value}", file=sys.stderr)
+    print(f"A thread ended with {died.exc_type.__name__}: {died.exc_value}", file=sys.stderr)
 
 
 # %% [markdown]
@@ -102,7 +102,7 @@ def train(produce=produce, damaged=60, queue_size=4, daemon=False, timeout=None)
 # ## Run it
 #
 # `trial` runs the code in a child process. After `hang_after` seconds without a step, labkit looks at what each thread
-# waits for. It stops this job only if the wait cannot end.
+# waits for. Unlike a wait for a DataLoader's worker, such a wait stops the job only if it cannot end.
 
 # %%
 broken = labkit.trial(train, label="broken", **WATCH)
@@ -113,7 +113,7 @@ assert broken.trace.steps == 60, "Every batch before the damaged line should arr
 
 # %% [markdown]
 # The error is printed, but the job does not end. In a long log, that message is easy to miss. In the lower plot, the
-# row of `produce` ends, and the main thread goes on waiting. A wait on a queue is drawn as a wait on a lock.
+# row of `produce` ends, and the main thread goes on waiting. The plot labels a wait on a queue as a wait on a lock.
 #
 # Change one setting: move the damaged line.
 
@@ -125,12 +125,12 @@ early = moved["broken: line 25"]
 assert (early.outcome, early.trace.steps) == ("hung", 25), "The hang should move with the damaged line."
 
 # %% [markdown]
-# The hang moves with the data. So something *happens* at that line. The job is not just slow.
+# The hang moves with the data. So something *happens* at that line of the data. The job is not just slow.
 #
 # ## What happened
 #
-# An error ends only the thread in which it is raised. A queue does not know who writes to it. So it cannot tell a
-# producer that is slow from one that is dead.
+# An error ends only the thread in which it is raised. A queue does not know who writes to it. So it cannot know whether the
+# producer is slow or dead.
 
 # %%
 course.diagram("lost error")
@@ -176,7 +176,7 @@ assert "json.loads" in finding.waiters[-1].place.source, "The report should show
 #
 # ## The fix
 #
-# You must repair the damaged line. But the next file will have another one. So first make sure that the error reaches
+# You must repair the damaged line. But the next file will have another damaged line. So first make sure that the error reaches
 # the main thread. There are two ways:
 #
 # - **Send the error through the queue**, and raise it where the items are read. A DataLoader does this for its workers.
@@ -218,11 +218,11 @@ for label in ("fixed: send the error", "fixed: executor"):
 # %% [markdown]
 # Both jobs now fail at once, with the real error. That is the goal: a job that has failed frees its machine, and tells
 # you why. The first way costs a few lines. The second costs memory: `map` starts all tasks without waiting for you,
-# so their results can pile up.
+# so their results can accumulate in memory.
 #
 # ## Fixes that do not work
 #
-# - **`daemon=True`.** This lets a process exit while the thread still runs. Here the main thread never gets that far.
+# - **`daemon=True`.** This lets a process exit while the thread still runs. Here the main thread never reaches the exit.
 # - **`None` in a `finally` block.** The main thread is told that the data has ended, whatever the reason was.
 # - **A timeout on `get()`.** We use 3 seconds, which is longer than `hang_after`.
 #
@@ -251,7 +251,7 @@ failures = labkit.compare(
 _, as_daemon, with_finally, with_timeout = failures.values()
 assert as_daemon.outcome == "hung", "A daemon thread should not change the hang."
 assert (with_finally.outcome, with_finally.trace.steps) == ("finished", 60), "The job should lose 40 batches."
-assert with_timeout.outcome == "error", "A wait that can end by itself should not be stopped."
+assert with_timeout.outcome == "error", "A wait that has a timeout should not be stopped."
 assert "JSONDecodeError" not in with_timeout.trace.error, "The timeout's error should not name the cause."
 
 # %% [markdown]
@@ -265,7 +265,7 @@ assert "JSONDecodeError" not in with_timeout.trace.error, "The timeout's error s
 # When memory is full, Linux kills a process with `SIGKILL`. Often that is a worker with an unusually large sample. To
 # keep your machine safe, our worker sends that signal to itself, at sample 60.
 #
-# **Predict.** A `Pool` passes a worker's errors on, and it replaces a worker that dies. Is that enough?
+# **Predict.** A `Pool` sends a worker's errors to the parent, and it replaces a worker that dies. Is that enough?
 
 
 # %%
@@ -299,7 +299,7 @@ assert (lost_task.outcome, lost_task.trace.steps) == ("hung", 60), "The job shou
 assert "killed" in finding.waiters[-1].state, "The last box should be the worker that was killed."
 
 # %% [markdown]
-# One child's row ends, and a new child takes its place. But the task that the dead worker held is never run again.
+# In the lower plot, the row of one worker ends, and a new worker takes its place. But the task that the dead worker held is never run again.
 # The pool looks healthy, and the main thread waits for result 60. A `try` block in the worker cannot help, because
 # no code runs after `SIGKILL`.
 #
@@ -377,7 +377,7 @@ assert "backward" in states["rank 1"], "Rank 1 should wait for gradients."
 # fix, but this job has it already. It drops only a batch that is not full.
 #
 # Give every rank the same number of batches, with a `DistributedSampler`. Or put the loop inside `model.join()`. A rank
-# that has no more data then goes on answering the other ranks' collectives.
+# that has no more data then still takes part in the other ranks' collectives.
 
 
 # %%
@@ -399,7 +399,7 @@ assert ranks["fixed: equal parts"].outcome == "finished", "Ranks with equal part
 assert ranks["fixed: join()"].outcome == "finished", "With join(), ranks with uneven parts should finish."
 
 # %% [markdown]
-# Both finish. The sampler must know the length of the data, and it repeats a few samples if they do not divide evenly.
+# Both finish. The sampler must know the length of the data, and it repeats a few samples if the data cannot be split equally among the ranks.
 # `join()` also works for a stream of unknown length, but the rank that ends first does no useful work after that.
 #
 # ## Your turn
@@ -492,7 +492,7 @@ course.check("losses", losses)
 #
 # Does the size of the queue change where the job hangs? What happens if no line is damaged (`None`)?
 #
-# Set the knobs, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
+# Choose the settings, predict the result, and press **Start**. Each run gets a number and a row in the table. Earlier runs stay
 # in the plot, in grey. To end a run, press **Stop**.
 
 
@@ -513,6 +513,6 @@ labkit.explore(
 # %% [markdown]
 # ## Remember
 #
-# 1. The line at which a job hangs is rarely the cause. Ask who should end that wait, and what happened to them.
-# 2. An error stays in its thread or process. Send it to the one that waits, or use `concurrent.futures`.
+# 1. The line at which a job hangs is rarely the cause. Ask which thread or process should end that wait, and what happened to it.
+# 2. An error stays in its thread or process. Send it to the thread or process that waits, or use `concurrent.futures`.
 # 3. Every rank must call the same collectives, in the same order, the same number of times.

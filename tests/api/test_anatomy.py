@@ -158,7 +158,7 @@ def test_repeated_layers_share_one_row():
     model = nn.Sequential(*(nn.Linear(500, 500, bias=False) for _ in range(4)), nn.Identity())
     result = labkit.anatomy(lambda: model[-1](torch.ones(1)))
     assert [(share.count, share.total) for share in result.record.modules] == [(4, 4 * MB)]
-    assert "`Sequential.0` (Linear) and 3 like it" in str(result)
+    assert "`Sequential.0` (Linear) and 3 similar" in str(result)
 
 
 def test_optimizer_with_a_closure_has_all_three_phases():

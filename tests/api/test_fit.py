@@ -49,7 +49,14 @@ def test_peak_that_moves_from_the_optimizer_to_the_activations():
     assert frame["peak"][3] < 1.05 * frame["peak"][0]  # flat so far
     assert result.record.phase == "backward"
     assert 27 * MB < real_peak(wide_model, result.size) <= 30 * MB
-    for promised in ("Forecast:", "`batch_size`", "margin of 5%", "on cpu", "CUDA context", "GPU's kernels"):
+    for promised in (
+        "Forecast:",
+        "`batch_size`",
+        "margin of 5%",
+        "on cpu",
+        "CUDA context",
+        "GPU's compute kernels",
+    ):
         assert promised in str(result)
     assert "times the largest size measured" in str(result)
 

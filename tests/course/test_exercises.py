@@ -31,7 +31,7 @@ IN_EXECUTOR = "with {} as pool: return [learn(batch) for batch in pool.map(load,
 # For each lesson: what the starter is told, a cheat and what that is told, and two solutions.
 CASES = {
     "01": (
-        "A worker takes",
+        "A worker uses",
         ({"num_workers=2": "num_workers=0", '"fork"': "None"}, "Keep the 2 workers"),
         {"list(rows)": "labkit.SharedList(rows)"},
         {"list(rows)": AS_ARRAY},
@@ -201,9 +201,7 @@ def test_workers_that_end_between_two_memory_samples_count():
 
 def test_hint_names_the_fault_that_is_left():
     verdict = _check("04", {"ranked[:, 0]": "ranked[:, 0].detach()"})
-    assert (
-        not verdict.passed and "graphs" not in verdict.message and "more than the target" in verdict.message
-    )
+    assert not verdict.passed and verdict.message.startswith("You keep slices.")
 
 
 def test_unknown_exercise_lists_the_known():

@@ -1,4 +1,4 @@
-"""Skipped cells, and the messages of assertions. `make test` also runs every cell of every lesson twice."""
+"""Skipped cells, and the messages of assertions. `make twice` tests cells that are run again."""
 
 import ast
 import builtins

@@ -114,4 +114,4 @@ def test_running_out_without_a_leak_shows_where_the_memory_went():
         ("oversized-tensor", 2**52)
     ]
     assert (shares["parameters"], shares["gradients"], shares["optimizer state"]) == (100, 100, 200)
-    assert "where it went" in str(run.report)
+    assert "what uses the memory" in str(run.report)

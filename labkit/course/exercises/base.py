@@ -1,7 +1,7 @@
 """What an exercise is made of."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from labkit.model.units import GB, MB
@@ -16,7 +16,6 @@ class Exercise:
     run: Callable[[Answer, int, str], Result]  # gives an answer its data, from a seed and a folder
     solution: Answer
     memory_hint: str = ""  # for an answer that takes too much memory
-    hints_by_cause: Mapping[str, str] = field(default_factory=dict)  # in its place, if labkit finds the cause
     hang_hint: str = ""
     allowance: int | None = 80 * MB  # over the solution's peak; None if the peak is not judged
     worker_allowance: int | None = None  # over the private memory of the solution's largest worker

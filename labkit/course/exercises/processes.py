@@ -31,8 +31,9 @@ list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=get_stuck, multi
 
 def _run_supervise(answer: Answer, seed: int, folder: str) -> Result:
     pid_file = Path(folder, f"{os.getpid()}.pids")
+    started = time.monotonic()
     number = answer([sys.executable, "-c", _JOB, str(pid_file), str(seed)])
-    time.sleep(1.5)  # long enough to see on the plot
+    time.sleep(max(1.5, (time.monotonic() - started) / 2))  # a shorter drop at the end is not plotted
     if not pid_file.exists():
         return number, "The job was never started. Run the command as it is."
     job, worker = map(int, pid_file.read_text().split())

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import nn
 
+from labkit.api.holders import holders
 from labkit.course.exercises.base import Answer, Exercise, Result
 from labkit.model.units import MB
+
+_ALLOWANCE = 50 * MB
 
 
 def _batches(count: int, rows: int) -> Iterator[torch.Tensor]:
@@ -35,7 +38,17 @@ def _prototype(model: nn.Module, projector: nn.Module, batches: Iterable[torch.T
 
 def _run_confidence(answer: Answer, seed: int, _folder: str) -> Result:
     torch.manual_seed(seed)
-    return torch.as_tensor(answer(nn.Linear(32, 1000), _batches(120, 200))).tolist(), None
+    flaws = []
+
+    def batches() -> Iterator[torch.Tensor]:
+        yield from _batches(120, 200)
+        held = list(holders())  # the answer's loop is still running, so its list is still there
+        if sum(holder.graph for holder in held) > _ALLOWANCE:
+            flaws.append("The tensors that you keep still have their autograd graphs.")
+        if sum(holder.pinned for holder in held) > _ALLOWANCE:
+            flaws.append("You keep slices. Each one keeps the whole tensor that it was cut from.")
+
+    return torch.as_tensor(answer(nn.Linear(32, 1000), batches())).tolist(), " ".join(flaws) or None
 
 
 @torch.no_grad()
@@ -49,11 +62,6 @@ PROTOTYPE = Exercise(
 CONFIDENCE = Exercise(
     _run_confidence,
     _confidence,
-    "What does each entry of the list keep alive? Think of its graph, and of its storage.",
-    {
-        "retained-graph": "The kept tensors still have their autograd graphs.",
-        "pinned-storage": "Each entry is a slice, which keeps the whole tensor that it was cut from.",
-        "accumulated-tensors": "You keep whole tensors, but you need only one number per sample.",
-    },
-    allowance=50 * MB,
+    "You need to keep only one number per sample.",
+    allowance=_ALLOWANCE,
 )

@@ -33,7 +33,7 @@ class _Loader:
 
 def _run_losses(answer: Answer, seed: int, _folder: str) -> Result:
     """The answer runs twice: on good data, and then on data with one damaged part."""
-    threading.excepthook = lambda died: print(f"A thread died of {died.exc_value!r}", file=sys.stderr)
+    threading.excepthook = lambda died: print(f"A thread ended with {died.exc_value!r}", file=sys.stderr)
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     model = nn.Linear(16, 1)

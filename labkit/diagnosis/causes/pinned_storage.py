@@ -10,8 +10,8 @@ _TEXT = Text(
     "It holds {holding.tensor_count:view} ({holding.tensors:size} in all). They keep another "
     "{holding.pinned:size} of storage alive.",
     "Store a copy of the slice: `.clone()` for a tensor, `.copy()` for an array. `.detach()` and `.numpy()` "
-    "do not make a copy. On the CPU, many small copies can fragment the heap. To avoid that, write them "
-    "into one tensor that you allocate before the loop.",
+    "do not make a copy. On the CPU, many small copies can leave gaps in memory that cannot be reused. "
+    "To avoid that, write them into one tensor that you allocate before the loop.",
     "04_appended_gpu_tensors",
 )
 

@@ -12,8 +12,8 @@ _TEXT = Text(
     "{grows}: {name} keeps autograd graphs alive.",
     "It holds {holding.tensor_count:tensor} ({holding.tensors:size}). That keeps {holding.graph:size} of "
     "graph alive: {holding.graph_nodes:node} and the tensors that they saved.",
-    "Keep the value without its history: `.item()` for a number, `.detach()` for a tensor. "
-    "Detach recurrent state once per step, after `backward()`.",
+    "Keep the value without its graph: `.item()` for a number, `.detach()` for a tensor. "
+    "If it is the hidden state of an RNN, detach it once per step, after `backward()`.",
     "03_graph_retained_features",
 )
 _EVALUATING = dataclasses.replace(

@@ -33,7 +33,7 @@ def explain(shortage: Shortage) -> Explanation | None:
     is_one_layer = model is not None and weights / 2 < model.bytes < weights
     return Explanation(
         f"{subject} needs {'at least ' * _is_making_model(shortage)}{format_size(whole)} "
-        "before it sees any batch.",
+        "in addition to the memory for the batch.",
         "That is "
         + ", ".join(f"{format_size(size)} of {use}" for use, size in parts.items() if size)
         + ". These sizes do not depend on the batch size. A smaller batch shrinks only the rest, such as "

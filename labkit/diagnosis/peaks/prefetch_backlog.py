@@ -29,8 +29,8 @@ def explain(shortage: Shortage) -> Explanation | None:
             if loader.prefetch
             else ""
         )
-        + "Workers that are faster than the model prefetch as many batches as they may. That does not speed "
-        "up training.",
+        + "If the workers are faster than the model, they load batches up to this limit. That does not "
+        "speed up training.",
         f"{remedy} Or make the batches smaller: for example, load images as `uint8`, and convert them to "
         "floats after the loader." + (" In Docker, raise `--shm-size`." if is_full else ""),
         size,
