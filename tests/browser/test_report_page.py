@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import labkit
-from labkit.model.report import Share
+from labkit.model.report import BreakdownRow
 from labkit.model.shortage import Value
 from labkit.views.page import report_page
 
@@ -26,7 +26,7 @@ def test_it_fits_a_window_of_400_pixels(browser):
         summary=f"{LONG}.py: finished",
         error=LONG,
         findings=(finding,),
-        breakdown=(Share("other tensors and arrays", 10**9),),
+        breakdown=(BreakdownRow("other tensors and arrays", 10**9),),
     )
     page = browser.new_page(viewport={"width": 400, "height": 700})
     page.set_content(report_page(report, [run.trace]))
