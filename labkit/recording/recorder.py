@@ -34,6 +34,7 @@ from labkit.system.processes import has_ended
 # Sampling many workers is slow, and a short job would get too few samples.
 _EAGER_SECONDS, _EAGER_DUTY = 2.0, 0.25
 _STACK_SECONDS = 0.5  # between notes of where a main process stands
+_LAST_SAMPLE_SECONDS = 3.0
 _ROUNDS_PER_STATUS = 5
 _SNAPSHOT_SPACING = 0.05  # of the limit
 _ROOM_FOR_A_COPY = 100 * MB  # and page tables, which take less than a hundredth of the job
@@ -265,12 +266,19 @@ class Recorder:
         """Take a last look at a process that stands still at its end, and let it go."""
         is_root = link.pid == self._pid
         link.update_status()
-        self._sample()
+        self._sample_at_end()
         ranks = [other for other in self._job.trainers if is_root and other.is_rank and other is not link]
         self._take_last_looks([link, *ranks], patience=1)
         if is_root:
             self._hang, self._has_root_ended = None, True
         link.hang_up()
+
+    def _sample_at_end(self) -> None:
+        """The last sample has the final step count. There is none while an earlier look is still running."""
+        deadline = time.monotonic() + _LAST_SAMPLE_SECONDS
+        while self._sample() is None and time.monotonic() < deadline:
+            if self._exceeded_limit or has_ended(self._pid) or self._is_over.wait(0.02):
+                return
 
     def _take_last_looks(self, links: list[Link], patience: float) -> None:
         for link in links:

@@ -16,6 +16,7 @@ from support import MB
 from torch.utils.data import DataLoader
 
 import labkit
+from labkit.recording.sampler import Sampler
 
 
 def test_known_allocation_is_measured_and_the_value_comes_back():
@@ -207,3 +208,18 @@ def test_workers_of_a_loader_that_an_argument_keeps_end_by_themselves(tmp_path):
 
     assert labkit.trial(read, args=([],)).outcome == "finished"
     assert (tmp_path / "clean").exists()
+
+
+def test_last_steps_count_although_the_last_sample_has_to_wait(monkeypatch):
+    measure, refusals = Sampler.measure, [None] * 20
+
+    def as_during_a_look(sampler, links):
+        if any(link.counts != (0,) * len(link.counts) for link in links.values()):
+            if not any(link.ending for link in links.values()):
+                return None
+            if refusals:
+                return refusals.pop()
+        return measure(sampler, links)
+
+    monkeypatch.setattr(Sampler, "measure", as_during_a_look)
+    assert labkit.trial(lambda: list(DataLoader(range(7)))).trace.steps == 7

@@ -200,7 +200,7 @@ def stalled_rank():
         torch.distributed.barrier()
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", ".")) as folder:
+    with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", os.getcwd())) as folder:
         torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
 
 
