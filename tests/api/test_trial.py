@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 
 import numpy as np
 import psutil
@@ -211,11 +212,11 @@ def test_workers_of_a_loader_that_an_argument_keeps_end_by_themselves(tmp_path):
 
 
 def test_last_steps_count_although_the_last_sample_has_to_wait(monkeypatch):
-    measure, refusals = Sampler.measure, [None] * 20
+    measure, refusals = Sampler.measure, [None] * 3
 
     def as_during_a_look(sampler, links):
         if any(link.counts != (0,) * len(link.counts) for link in links.values()):
-            if not any(link.ending for link in links.values()):
+            if "_take_last_look_and_release" not in [frame.name for frame in traceback.extract_stack()]:
                 return None
             if refusals:
                 return refusals.pop()
