@@ -28,7 +28,7 @@ def measure(name: str) -> bool:
     started = time.monotonic()
     result = labkit.fit(make_step, limit)
     seconds = time.monotonic() - started
-    sizes = [point.size for point in result.record.measured]
+    sizes = [point.size for point in result.details.measured]
     error = result.peak_at(REACH * sizes[-1]) / allocator_peak(make_step, REACH * sizes[-1]) - 1
     share = allocator_peak(make_step, result.size) / limit
     print(

@@ -15,42 +15,42 @@ if TYPE_CHECKING:
 
 
 class StepAnatomy:
-    """What `anatomy` measured. The attribute `record` has all the details. No tensor is kept alive."""
+    """What `anatomy` measured. The attribute `details` has every measurement. No tensor is kept alive."""
 
-    def __init__(self, record: Anatomy) -> None:
-        self.record = record
+    def __init__(self, details: Anatomy) -> None:
+        self.details = details
 
     @property
     def peak(self) -> int:
         """The most bytes that tensors took at one time."""
-        return self.record.peak
+        return self.details.peak
 
     @property
     def at_peak(self) -> dict[str, int]:
         """The bytes at the peak for each use, such as "activations"."""
-        return dict(zip(USES, self.record.peak_moment.sizes, strict=True))
+        return dict(zip(USES, self.details.peak_moment.sizes, strict=True))
 
     @property
     def phase(self) -> str:
         """When the peak comes: "forward", "backward", "optimizer" or "other"."""
-        return self.record.peak_moment.phase
+        return self.details.peak_moment.phase
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row per point of the timeline: its phase, the bytes for each use, and their total."""
         import pandas
 
-        rows = [(item.position, item.phase, *item.sizes, item.total) for item in self.record.timeline]
+        rows = [(item.position, item.phase, *item.sizes, item.total) for item in self.details.timeline]
         return pandas.DataFrame(rows, columns=["position", "phase", *USES, "total"])
 
     def __repr__(self) -> str:
-        return to_text(describe_anatomy(self.record, with_chart=True))
+        return to_text(describe_anatomy(self.details, with_chart=True))
 
     def _ipython_display_(self) -> None:
         if in_notebook() and self.peak:
             from labkit.views.anatomy_plot import anatomy_png
 
-            show_png(anatomy_png(self.record), "<Plot of the step's tensor memory>")
-        show_blocks(describe_anatomy(self.record, with_chart=not in_notebook()))
+            show_png(anatomy_png(self.details), "<Plot of the step's tensor memory>")
+        show_blocks(describe_anatomy(self.details, with_chart=not in_notebook()))
 
 
 def anatomy(step: Callable[[], object]) -> StepAnatomy:

@@ -23,16 +23,16 @@ _CURVE_POINTS = 60
 
 
 class SizeFit:
-    """What `fit` found. The attribute `record` has all the details."""
+    """What `fit` found. The attribute `details` has every measurement."""
 
-    def __init__(self, record: Fit, forecast: SizeForecast) -> None:
-        self.record = record
+    def __init__(self, details: Fit, forecast: SizeForecast) -> None:
+        self.details = details
         self._forecast = forecast
 
     @property
     def size(self) -> int:
         """The largest size that is forecast to fit, with the margin."""
-        return self.record.largest.size
+        return self.details.largest.size
 
     def peak_at(self, size: int) -> int:
         """The forecast for any size, in bytes, without the margin."""
@@ -42,19 +42,21 @@ class SizeFit:
         """One row per measured size, and one for the forecast."""
         import pandas
 
-        points = sorted({*self.record.measured, self.record.largest}, key=lambda point: point.size)
-        rows = [(at.size, at.peak, "measured" if at in self.record.measured else "forecast") for at in points]
+        points = sorted({*self.details.measured, self.details.largest}, key=lambda point: point.size)
+        rows = [
+            (at.size, at.peak, "measured" if at in self.details.measured else "forecast") for at in points
+        ]
         return pandas.DataFrame(rows, columns=["size", "peak", "kind"])
 
     def __repr__(self) -> str:
-        return to_text(describe_fit(self.record))
+        return to_text(describe_fit(self.details))
 
     def _ipython_display_(self) -> None:
         if in_notebook():
             from labkit.views.fit_plot import fit_png
 
-            show_png(fit_png(self.record), "<Plot of the measured peaks and the forecast>")
-        show_blocks(describe_fit(self.record))
+            show_png(fit_png(self.details), "<Plot of the measured peaks and the forecast>")
+        show_blocks(describe_fit(self.details))
 
 
 def fit(

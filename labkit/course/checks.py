@@ -16,7 +16,8 @@ from labkit.course.seat import safe_budget
 from labkit.course.verdict import describe_verdict
 from labkit.model.errors import LabkitError
 from labkit.model.units import format_size
-from labkit.views.notebook import show_blocks
+from labkit.views.anatomy_plot import anatomy_png
+from labkit.views.notebook import in_notebook, show_blocks, show_png
 
 _TIME_LIMIT = 90
 
@@ -49,6 +50,8 @@ def check(name: str, yours: Callable[..., Any]) -> Verdict:
             time_limit=_TIME_LIMIT,
             view=exercise.view,
         )
+    if (result := runs["yours"].value) and result.step and in_notebook():
+        show_png(anatomy_png(result.step), "<Plot of the tensor memory of your step>")
     complaint = _complaint(exercise, *runs.values())
     return Verdict(complaint is None, (complaint or exercise.success).strip())
 
@@ -60,10 +63,9 @@ def _complaint(exercise: Exercise, yours: Run, target: Run) -> str | None:
         return _why_unfinished(exercise, yours)
     if yours.value is None:
         return "Your code exited, or its result cannot be read. Return the same as the original code."
-    (results, flaw), (expected, _) = yours.value, target.value
-    if not _are_equal(results, expected):
+    if not _are_equal(yours.value.numbers, target.value.numbers):
         return "The results have changed. Keep the work as it is, and change only how it is done."
-    return flaw or _excess_memory(exercise, yours, target)
+    return yours.value.flaw or _excess_memory(exercise, yours, target)
 
 
 def _why_unfinished(exercise: Exercise, yours: Run) -> str:

@@ -45,8 +45,8 @@ class Training:
         self.optimizer.zero_grad()
 
 
-def phases_of(record):
-    names = [moment.phase for moment in record.timeline if moment.phase != "other"]
+def phases_of(details):
+    names = [moment.phase for moment in details.timeline if moment.phase != "other"]
     return [name for name, before in zip(names, [None, *names], strict=False) if name != before]
 
 
@@ -99,7 +99,7 @@ def test_each_use_has_its_known_size():
     assert frame[list(highest)].max().to_dict() == pytest.approx(highest, rel=0.001)
     assert frame["activations"].max() == pytest.approx(2 * batch, rel=0.001)
     assert frame.iloc[-1][["gradients", "activations", "temporary"]].sum() == 0
-    assert result.phase == "backward" and phases_of(result.record) == ["forward", "backward", "optimizer"]
+    assert result.phase == "backward" and phases_of(result.details) == ["forward", "backward", "optimizer"]
 
 
 def test_old_gradients_count_until_they_are_freed(capfd):
@@ -118,7 +118,7 @@ def test_scratch_space_inside_an_operation_counts():
 def test_tensors_that_the_step_does_not_use_are_named_and_not_counted():
     unrelated = Training(rows=20_000)
     result = labkit.anatomy(Training(rows=1).step)
-    assert result.peak < unrelated.batch.nbytes <= result.record.unused
+    assert result.peak < unrelated.batch.nbytes <= result.details.unused
     assert "Not counted" in str(result)
 
 
@@ -147,9 +147,9 @@ def test_module_and_line_are_named_also_when_they_run_again(reentrant):
         loss = model(batch) if reentrant is None else checkpoint(model, batch, use_reentrant=reentrant)
         loss.backward()
 
-    record = labkit.anatomy(step).record
-    assert (record.modules[0].module, record.modules[0].module_class) == ("Sequential.1", "Wide")
-    (share,) = (share for share in record.lines if share.line.source.endswith("# the largest"))
+    details = labkit.anatomy(step).details
+    assert (details.modules[0].module, details.modules[0].module_class) == ("Sequential.1", "Wide")
+    (share,) = (share for share in details.lines if share.line.source.endswith("# the largest"))
     assert share.line.line == inspect.getsourcelines(Wide)[1] + 2
     assert share.sizes[USES.index("activations")] == 4 * MB
 
@@ -157,7 +157,7 @@ def test_module_and_line_are_named_also_when_they_run_again(reentrant):
 def test_repeated_layers_share_one_row():
     model = nn.Sequential(*(nn.Linear(500, 500, bias=False) for _ in range(4)), nn.Identity())
     result = labkit.anatomy(lambda: model[-1](torch.ones(1)))
-    assert [(share.count, share.total) for share in result.record.modules] == [(4, 4 * MB)]
+    assert [(share.count, share.total) for share in result.details.modules] == [(4, 4 * MB)]
     assert "`Sequential.0` (Linear) and 3 similar" in str(result)
 
 
@@ -166,29 +166,29 @@ def test_optimizer_with_a_closure_has_all_three_phases():
     result = labkit.anatomy(
         lambda: training.optimizer.step(lambda: training.model(training.batch).sum().backward())
     )
-    assert phases_of(result.record) == ["forward", "backward", "optimizer"]
+    assert phases_of(result.details) == ["forward", "backward", "optimizer"]
     assert result.at_peak["optimizer state"] == pytest.approx(2 * WEIGHTS, rel=0.001)
 
 
 def test_tracer_starts_and_stops_in_hooks_and_covers_two_steps():
-    training, tracer, records = Training(), Tracer(), []
-    actions = iter([tracer.start, lambda: None, lambda: records.append(tracer.stop())])
+    training, tracer, traced = Training(), Tracer(), []
+    actions = iter([tracer.start, lambda: None, lambda: traced.append(tracer.stop())])
     training.optimizer.register_step_post_hook(lambda *_: next(actions)())
     for _ in range(3):
         training.step()
-    assert phases_of(records[0]) == ["forward", "backward", "optimizer"] * 2
-    assert records[0].lines[0].line.source == "self.model(self.batch).sum().backward()"
+    assert phases_of(traced[0]) == ["forward", "backward", "optimizer"] * 2
+    assert traced[0].lines[0].line.source == "self.model(self.batch).sum().backward()"
     assert_nothing_is_left()
 
 
-def test_long_step_gives_a_small_record_that_keeps_its_peak():
+def test_long_step_gives_a_small_timeline_that_keeps_its_peak():
     def step():
         for number in range(3000):
             torch.empty(2 * MB if number == 1234 else MB, dtype=torch.uint8)
 
-    record = labkit.anatomy(step).record
-    assert record.peak == 2 * MB and len(record.timeline) < 1300
-    assert decode(Anatomy, json.loads(json.dumps(encode(record)))) == record
+    details = labkit.anatomy(step).details
+    assert details.peak == 2 * MB and len(details.timeline) < 1300
+    assert decode(Anatomy, json.loads(json.dumps(encode(details)))) == details
 
 
 def test_no_tensor_or_module_lives_longer():

@@ -47,7 +47,7 @@ def test_peak_that_moves_from_the_optimizer_to_the_activations():
     frame = result.to_frame()
     assert frame["kind"].tolist() == ["measured"] * 4 + ["forecast"]
     assert frame["peak"][3] < 1.05 * frame["peak"][0]  # flat so far
-    assert result.record.phase == "backward"
+    assert result.details.phase == "backward"
     assert 27 * MB < real_peak(wide_model, result.size) <= 30 * MB
     for promised in (
         "Forecast:",

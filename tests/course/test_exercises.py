@@ -7,6 +7,8 @@ import jupytext
 import pytest
 
 from labkit import course
+from labkit.course import checks
+from labkit.model.units import format_size
 
 pytestmark = pytest.mark.slow
 
@@ -133,6 +135,15 @@ def test_solution_passes(lesson, number):
 def test_budget_accepts_the_other_fixes_of_its_lesson(edits):
     verdict = _check("09", edits)
     assert verdict.passed, verdict.message
+
+
+def test_budget_plots_the_tensors_that_it_judges(monkeypatch):
+    plotted = []
+    monkeypatch.setattr(checks, "in_notebook", lambda: True)
+    monkeypatch.setattr(checks, "anatomy_png", lambda step: plotted.append(step) or b"")
+    verdict = _check("09", {})
+    (step,) = plotted
+    assert f"peaks at {format_size(step.peak)}" in verdict.message
 
 
 @pytest.mark.parametrize(

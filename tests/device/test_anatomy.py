@@ -57,14 +57,14 @@ def test_peak_is_the_allocators_and_results_and_counters_are_kept(device):
         result = labkit.anatomy(step)
         assert torch.accelerator.max_memory_allocated() == earlier_peak
         assert all(map(torch.equal, plain, (weight.grad.cpu() for weight in step.model.parameters())))
-        return reference, result.record, result.to_frame()
+        return reference, result.details, result.to_frame()
 
-    reference, record, frame = value_of(job)
-    assert record.device == f"{device}:0"
-    assert record.peak == pytest.approx(reference, rel=0.03)
+    reference, details, frame = value_of(job)
+    assert details.device == f"{device}:0"
+    assert details.peak == pytest.approx(reference, rel=0.03)
     assert frame["gradients"].max() == pytest.approx(frame["parameters"].max(), rel=0.01)
-    assert record.peak_moment.phase == "backward"
-    assert "model[2]" in record.peak_line.source  # although backward has a thread of its own
+    assert details.peak_moment.phase == "backward"
+    assert "model[2]" in details.peak_line.source  # although backward has a thread of its own
 
 
 def test_out_of_memory_passes_through_and_the_next_anatomy_works(device):
@@ -81,5 +81,5 @@ def test_out_of_memory_passes_through_and_the_next_anatomy_works(device):
 def test_size_that_fit_names_fits_on_the_device(device):
     limit = 120 * MB
     result = labkit.fit(lambda rows: make_step(device, 100 * rows), limit, sizes=(4, 8, 16, 32))
-    assert result.record.device == f"{device}:0" and f"Measured on {device}:0" in str(result)
+    assert result.details.device == f"{device}:0" and f"Measured on {device}:0" in str(result)
     assert 0.8 * limit < value_of(lambda: plain_peak(make_step(device, 100 * result.size))) <= limit

@@ -4,11 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from labkit.model.anatomy import Anatomy
 from labkit.model.units import GB, MB
 
 Answer = Callable[..., Any]
-# Numbers that a fix must not change, and a message if the exercise itself has seen something wrong.
-Result = tuple[Any, str | None]
+
+
+@dataclass(frozen=True)
+class Result:
+    numbers: Any = ()  # a fix must not change them
+    flaw: str | None = None  # a message, if the exercise itself has seen something wrong
+    step: Anatomy | None = None  # if the exercise judges the tensor memory of one step
 
 
 @dataclass(frozen=True)

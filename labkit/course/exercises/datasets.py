@@ -95,7 +95,7 @@ def _run_shuffle(answer: Answer, seed: int, folder: str) -> Result:
     is_mixed = bool(batches) and sum(map(len, batches)) / len(batches) > 65
     is_ordered = sum(a < b for (a, _), (b, _) in itertools.pairwise(seen)) > 0.6 * len(seen)
     flaw = "The order is not a true shuffle. Any record must be able to come at any place."
-    return sorted(seen), None if is_mixed and not is_ordered else flaw
+    return Result(sorted(seen), None if is_mixed and not is_ordered else flaw)
 
 
 def _shuffle(paths: list[str]) -> Iterator[Any]:

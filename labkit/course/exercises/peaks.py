@@ -14,7 +14,7 @@ def _run_scores(answer: Answer, seed: int, _folder: str) -> Result:
     model = nn.Sequential(*layers).double()  # so that the order of the sums does not show in the results
     lengths = [*torch.randint(20, 60, (200,)).tolist(), 12_000, *torch.randint(20, 60, (100,)).tolist()]
     scores = answer(model, [torch.randint(1, 100, (length,)) for length in lengths])
-    return [float(score) for score in scores], None
+    return Result([float(score) for score in scores])
 
 
 @torch.no_grad()

@@ -35,13 +35,15 @@ def _run_supervise(answer: Answer, seed: int, folder: str) -> Result:
     number = answer([sys.executable, "-c", _JOB, str(pid_file), str(seed)])
     time.sleep(max(1.5, (time.monotonic() - started) / 2))  # a shorter drop at the end is not plotted
     if not pid_file.exists():
-        return number, "The job was never started. Run the command as it is."
+        return Result(number, "The job was never started. Run the command as it is.")
     job, worker = map(int, pid_file.read_text().split())
     if _is_running(job):
-        return number, "The job is still alive. End it once you have read its result."
+        return Result(number, "The job is still alive. End it once you have read its result.")
     if _is_running(worker):
-        return number, "The job's worker is still alive. `kill()` ends one process. How can you end both?"
-    return number, None
+        return Result(
+            number, "The job's worker is still alive. `kill()` ends one process. How can you end both?"
+        )
+    return Result(number)
 
 
 def _is_running(pid: int) -> bool:

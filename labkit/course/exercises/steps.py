@@ -48,15 +48,15 @@ def _run_budget(answer: Answer, seed: int, _folder: str) -> Result:
     parameters = list(model.parameters())
     step = answer(model, ids, labels)
     if not callable(step):
-        return [], "Return the function `step`, as the original code does."
+        return Result(flaw="Return the function `step`, as the original code does.")
     step()
-    second = anatomy(step).record
+    second = anatomy(step).details
     if flaw := _flaw_in_training(step, parameters, ids, labels):
-        return [], flaw
+        return Result(flaw=flaw)
     if (peak := second.peak + second.unused) > _BUDGET:
         sizes = f"The second step peaks at {format_size(peak)}, and the budget is {format_size(_BUDGET)}."
-        return [], f"{sizes} {_HINT}"
-    return [], None
+        return Result(flaw=f"{sizes} {_HINT}", step=second)
+    return Result(step=second)
 
 
 def _flaw_in_training(

@@ -21,7 +21,7 @@ def _run_prototype(answer: Answer, seed: int, _folder: str) -> Result:
     model = nn.Linear(32, 32)
     projector = nn.Sequential(nn.Linear(32, 1024), nn.ReLU(), nn.Linear(1024, 8))
     prototype = torch.as_tensor(answer(model, projector, _batches(300, 256)))
-    return torch.cat([prototype.flatten(), model.weight.flatten()]).tolist(), None
+    return Result(torch.cat([prototype.flatten(), model.weight.flatten()]).tolist())
 
 
 def _prototype(model: nn.Module, projector: nn.Module, batches: Iterable[torch.Tensor]) -> torch.Tensor:
@@ -48,7 +48,7 @@ def _run_confidence(answer: Answer, seed: int, _folder: str) -> Result:
         if sum(holder.pinned for holder in held) > _ALLOWANCE:
             flaws.append("You keep slices. Each one keeps the whole tensor that it was cut from.")
 
-    return torch.as_tensor(answer(nn.Linear(32, 1000), batches())).tolist(), " ".join(flaws) or None
+    return Result(torch.as_tensor(answer(nn.Linear(32, 1000), batches())).tolist(), " ".join(flaws) or None)
 
 
 @torch.no_grad()

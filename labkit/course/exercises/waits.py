@@ -50,14 +50,16 @@ def _run_losses(answer: Answer, seed: int, _folder: str) -> Result:
     good, damaged = _Loader(seed), _Loader(seed, damaged=20 + seed % 30)
     losses = answer(good, learn, _BATCHES)
     if good.calls_by_caller > _BATCHES / 2:
-        return losses, "Keep the loading in the background. Otherwise the job would be slow."
+        return Result(losses, "Keep the loading in the background. Otherwise the job would be slow.")
     try:
         answer(damaged, learn, _BATCHES)
     except Exception as error:
         if _mentions(error, damaged.message):
-            return losses, None
-        return losses, f"It raised `{type(error).__name__}`, which does not say what went wrong in `load`."
-    return losses, "It returned normally although `load` had failed, so the error is lost."
+            return Result(losses)
+        return Result(
+            losses, f"It raised `{type(error).__name__}`, which does not say what went wrong in `load`."
+        )
+    return Result(losses, "It returned normally although `load` had failed, so the error is lost.")
 
 
 def _mentions(error: BaseException | None, message: str) -> bool:

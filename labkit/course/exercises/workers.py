@@ -27,11 +27,13 @@ def run_with_workers(answer: Answer, data: Any, works_alone: Callable[[Answer], 
         total = answer(data)
     parallel = [loader for loader in loaders if loader.num_workers >= _WORKERS]
     if not parallel:
-        return total, f"Keep the {_WORKERS} workers. Without them, the job would be slow."
+        return Result(total, f"Keep the {_WORKERS} workers. Without them, the job would be slow.")
     with mock.patch.object(DataLoader, "__iter__", deliver_nothing):
         if not any(map(_has_work_for_all, parallel)) or works_alone(answer):
-            return total, "The workers do none of the real work. It must be done in them, not in the parent."
-    return total, None
+            return Result(
+                total, "The workers do none of the real work. It must be done in them, not in the parent."
+            )
+    return Result(total)
 
 
 def _has_work_for_all(loader: DataLoader[Any]) -> bool:
