@@ -32,13 +32,17 @@ def read_cells(notebook: Path) -> list[LessonCell]:
 
 
 def defined_names(source: str) -> set[str]:
-    symbols = _scope_of(source).get_symbols()
-    return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
+    return _definitions(_scope_of(source))
 
 
 def needed_names(source: str) -> set[str]:
     """The global names that the cell uses and does not define, also inside its functions."""
-    return set(_global_reads(_scope_of(source))) - defined_names(source)
+    scope = _scope_of(source)
+    return set(_global_reads(scope)) - _definitions(scope)
+
+
+def _definitions(scope: symtable.SymbolTable) -> set[str]:
+    return {one.get_name() for one in scope.get_symbols() if one.is_assigned() or one.is_imported()}
 
 
 def _global_reads(scope: symtable.SymbolTable) -> Iterator[str]:

@@ -107,10 +107,10 @@ def _chain_of_references() -> Sketch:
 
 
 def _mapped_file() -> Sketch:
-    sketch = Sketch("workers read a mapped file through one page cache, which the system can drop", 35)
+    sketch = Sketch("workers read a mapped file through one file cache, which the system can drop", 35)
     for worker in range(2):
         sketch.tile((24 + 28 * worker, 27), (17, 6), f"worker {worker}", INK)
-    for y, name in ((16.5, "page cache,\nin RAM"), (5, "the store,\non disk")):
+    for y, name in ((16.5, "file cache,\nin RAM"), (5, "the store,\non disk")):
         sketch.write((2, y), name, MUTED, ha="left")
     for page in range(8):
         x = 16 + 7.8 * page

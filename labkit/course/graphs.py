@@ -21,7 +21,7 @@ _ROW = 15
 def graph_bytes(tensors: Iterable[torch.Tensor], model: torch.nn.Module | None = None) -> int:
     """The bytes that the graphs behind `tensors` have saved, leaving out the weights of `model`."""
     nodes = _nodes_behind([tensor.grad_fn for tensor in tensors])
-    return _saved_bytes(nodes, model)
+    return sum(_saved_sizes(nodes, model).values())
 
 
 def draw_graph(outputs: Mapping[str, torch.Tensor], model: torch.nn.Module | None = None) -> Sketch:
@@ -42,16 +42,17 @@ def draw_graph(outputs: Mapping[str, torch.Tensor], model: torch.nn.Module | Non
     width = pitch - 3.5
     sketch = Sketch(f"the graph behind {' and '.join(outputs)}", _ROW * len(rows) + 1)
     places: dict[Any, Point] = {}
-    drawn: list[Any] = []
+    counted: set[int] = set()
     for row, ((name, tensor), nodes) in enumerate(zip(outputs.items(), rows, strict=True)):
         y = _ROW * (len(rows) - 1 - row) + 6.5
         for node in nodes:
             x = 2.5 + pitch * columns[node]
             places[node] = (x + width, y + 3.5)
             # Two operations can save the same tensor. It counts for the first of them.
-            held = _saved_bytes([*drawn, node], model) - _saved_bytes(drawn, model)
-            drawn.append(node)
-            _draw_node(sketch, (x, y), width, node, held, shares=_saved_bytes([node], model) > held)
+            saved = _saved_sizes([node], model)
+            held = sum(size for address, size in saved.items() if address not in counted)
+            counted.update(saved)
+            _draw_node(sketch, (x, y), width, node, held, shares=sum(saved.values()) > held)
             for source in _drawn_inputs(node):
                 sketch.arrow(places[source], (x, y + 3.5), MUTED)
         x = 2.5 + pitch * (columns[tensor.grad_fn] + 1)
@@ -97,8 +98,9 @@ def _drawn_inputs(node: Any) -> list[Any]:
     ]
 
 
-def _saved_bytes(nodes: list[Any], model: torch.nn.Module | None) -> int:
+def _saved_sizes(nodes: list[Any], model: torch.nn.Module | None) -> dict[int, int]:
+    """The bytes of each saved storage, by its address."""
     weights = {weight.untyped_storage().data_ptr() for weight in model.parameters()} if model else set()
     storages = (tensor.untyped_storage() for node in nodes for tensor in saved_tensors(node))
     sizes = {storage.data_ptr(): storage.nbytes() for storage in storages}
-    return sum(size for address, size in sizes.items() if address not in weights)
+    return {address: size for address, size in sizes.items() if address not in weights}

@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
+from labkit.views.fonts import drawable, use_extra_fonts
 from labkit.views.style import INK, WIDTH_PIXELS
 
 Point = tuple[float, float]
@@ -41,7 +42,7 @@ class Sketch:
     ) -> None:
         weight = "bold" if bold else "normal"
         self._axes.text(
-            *at, text, color=colour, weight=weight, size=size, ha=ha, va="center", parse_math=False
+            *at, drawable(text), color=colour, weight=weight, size=size, ha=ha, va="center", parse_math=False
         )
 
     def curve(self, xs: Any, ys: Any, colour: str, width: float) -> None:
@@ -52,6 +53,7 @@ class Sketch:
         self._axes.annotate("", end, start, arrowprops=look)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+        use_extra_fonts(self.figure)
         buffer = io.BytesIO()
         self.figure.savefig(buffer, format="png", dpi=120, facecolor="white")
         return buffer.getvalue(), {"width": WIDTH_PIXELS}

@@ -9,7 +9,7 @@ from labkit.model.frame import Frame
 
 
 @dataclass(frozen=True)
-class Text:
+class Wording:
     """Templates, which `messages.py` fills in and no logic reads."""
 
     title: str
@@ -21,7 +21,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Fault:
-    text: Text
+    wording: Wording
     edit: Edit | None = None
     facts: Mapping[str, object] = field(default_factory=dict)  # more names for the templates
     place: Frame | None = None  # if it is not the holder's line

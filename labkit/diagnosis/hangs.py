@@ -4,8 +4,8 @@ import dataclasses
 
 from labkit.diagnosis.messages import located
 from labkit.model.report import Finding
-from labkit.model.trace import WAITS, Activity, Hang, StuckProcess
-from labkit.model.units import format_duration, name_ranks
+from labkit.model.trace import Activity, Hang, StuckProcess
+from labkit.model.units import name_ranks
 
 _LESSON = "02_opencv_deadlock"
 _START_AFRESH = 'start workers with `multiprocessing_context="forkserver"`'
@@ -38,7 +38,7 @@ def detect(hang: Hang) -> Finding:
 
 def _of_child(hang: Hang) -> Finding:
     process = hang.stuck[0]
-    evidence = f"No progress for {format_duration(hang.waited)}: {process.name} {WAITS[process.activity]}."
+    evidence = hang.summary
     if not _is_fork_deadlock(process):
         fix = _STALL_FIXES.get(process.activity, _GIVE_TIMEOUT)
         doubt = _MAY_BE_SLOW if process.activity != "lock" else None

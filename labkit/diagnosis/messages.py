@@ -49,8 +49,9 @@ def finding_of(leak: Leak, forecast: Forecast | None, ledger: Ledger) -> Finding
     pace = f"{format_size(leak.per_step / leak.copies)} per {account.trend.unit}"
     grows = f"{'Each worker' if account.is_worker else where} grows by {pace}"
     facts = _facts(account) | {"grows": grows, "workers": ledger.workers, **fault.facts}
+    wording = fault.wording
     title, evidence, fix = (
-        _Formatter().format(text, **facts) for text in (fault.text.title, fault.text.evidence, fault.text.fix)
+        _Formatter().format(text, **facts) for text in (wording.title, wording.evidence, wording.fix)
     )
     if others := [f"`{other.holding.name}`" for other in leak.accounts[1:4] if other.holding.name]:
         evidence += (
@@ -68,9 +69,9 @@ def finding_of(leak: Leak, forecast: Forecast | None, ledger: Ledger) -> Finding
         bytes_per_step=round(leak.per_step, 1),
         unit=account.trend.unit,
         forecast=forecast,
-        lesson=fault.text.lesson,
+        lesson=wording.lesson,
         estimated=holding.estimated,
-        doubt=fault.text.doubt or _doubt(account, ledger),
+        doubt=wording.doubt or _doubt(account, ledger),
         ranks=leak.ranks,
         origin=holding.origin,
         patch=patch_for(fault.edit) if fault.edit and fault.edit.cures else None,

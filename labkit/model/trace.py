@@ -9,6 +9,7 @@ from .anatomy import Anatomy
 from .frame import Frame, innermost_own
 from .holdings import Census
 from .shortage import Refusal
+from .units import format_duration
 from .waits import Waits
 
 if TYPE_CHECKING:
@@ -162,6 +163,11 @@ class Hang:
     waited: float
     stuck: tuple[StuckProcess, ...]
     waiting: tuple[int, ...] = ()  # the ranks that only wait
+
+    @property
+    def summary(self) -> str:
+        first = self.stuck[0]
+        return f"No progress for {format_duration(self.waited)}: {first.name} {WAITS[first.activity]}."
 
 
 @dataclass(frozen=True, slots=True)

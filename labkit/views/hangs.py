@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from labkit.model.frame import Frame
-from labkit.model.trace import WAITS, Hang
-from labkit.model.units import format_duration
+from labkit.model.trace import Hang
 from labkit.model.waits import Waiter
 from labkit.views.document import Block, Callout, Chain, Code, Paragraph
 
@@ -12,9 +11,7 @@ _INNERMOST_FRAMES = 4
 
 
 def describe_hang(hang: Hang) -> Block:
-    first = hang.stuck[0]
-    title = f"No progress for {format_duration(hang.waited)}: {first.name} {WAITS[first.activity]}."
-    return Callout([Paragraph(title, strong=True), *describe_stacks(hang, native=False)])
+    return Callout([Paragraph(hang.summary, strong=True), *describe_stacks(hang, native=False)])
 
 
 def describe_stacks(hang: Hang, native: bool = True) -> list[Block]:

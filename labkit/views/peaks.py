@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from labkit.model.report import BreakdownRow, Finding
 from labkit.model.shortage import Value
-from labkit.model.units import format_shape, format_size
+from labkit.model.units import format_shape, format_size, plural
 from labkit.views.document import Block, Callout, Code, Paragraph, Table
 
 _ADVICE = {
@@ -62,4 +62,4 @@ def _name(tensor: Value) -> str:
         return "the input of a module"
     if tensor.name:
         return f"`{tensor.name}`" + (f" in `{tensor.function}`" if tensor.function else "")
-    return f"{tensor.count:,} tensors saved by {tensor.saved_by}"
+    return f"{plural(tensor.count, 'tensor')} saved by {tensor.saved_by}"

@@ -13,6 +13,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 from PIL import Image
 
+from labkit.course.sketch import Sketch
 from labkit.model.trace import Memory, ProcessSample, Sample, ThreadSample, Trace
 from labkit.model.units import MB
 from labkit.views import fonts
@@ -144,3 +145,15 @@ def test_chinese_is_drawn_with_a_font_of_the_system(system_fonts, tmp_path, view
 @pytest.mark.parametrize("view", ["auto", "progress"])
 def test_without_a_font_chinese_becomes_question_marks(system_fonts, view):
     assert Plotter(view).png(with_name("训练é")) == Plotter(view).png(with_name("??é"))
+
+
+def test_sketch_draws_chinese_with_a_font_of_the_system(system_fonts, tmp_path):
+    system_fonts.append(write_font(tmp_path / "squares.ttf", "训练"))
+
+    def dark_pixels(text):
+        sketch = Sketch("a name", 10)
+        sketch.write((50, 5), text)
+        return (pixels(sketch._repr_png_()[0]) < 100).sum()
+
+    assert dark_pixels("训练") > dark_pixels("??") + 1500
+    assert dark_pixels("损失") == dark_pixels("??")

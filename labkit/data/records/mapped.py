@@ -38,7 +38,7 @@ class MappedStore:
             self.dictionary = base64.b64decode(metadata[layout.DICTIONARY_KEY]) if is_compressed else None
         except (pyarrow.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
             raise self.damaged(error) from None
-        # Read-ahead helps if the store fits in the page cache. Otherwise it only evicts useful pages.
+        # Read-ahead helps if the store fits in the file cache. Otherwise it only evicts useful pages.
         if hasattr(mmap, "MADV_RANDOM") and len(self._map) > _physical_memory() / 2:
             self._map.madvise(mmap.MADV_RANDOM)
 

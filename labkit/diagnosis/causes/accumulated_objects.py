@@ -4,17 +4,17 @@ import dataclasses
 
 from labkit.diagnosis import edits
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 
-_TEXT = Text(
+_WORDING = Wording(
     "{grows}: {name} keeps more and more objects.",
     "It holds {holding.object_count:object}, {holding.total:size} in all.",
     "Drop entries once they are used, keep a running total, or write them to a file.",
 )
-_CACHE = dataclasses.replace(_TEXT, fix="Limit the size of the cache.")
+_CACHE = dataclasses.replace(_WORDING, fix="Limit the size of the cache.")
 _FIGURES = dataclasses.replace(
-    _TEXT,
+    _WORDING,
     title="{grows}: pyplot keeps every figure until it is closed.",
     fix=(
         "Call `plt.close()` when you have saved or shown a figure. Or reuse one figure, so that no closed "
@@ -22,12 +22,12 @@ _FIGURES = dataclasses.replace(
     ),
 )
 _LOADING = dataclasses.replace(
-    _TEXT,
+    _WORDING,
     fix="If these objects are your dataset, leave them on disk: use `labkit pack` and `labkit.RecordStore`.",
     lesson="05_corpus_larger_than_ram",
 )
 _IN_LIBRARY = dataclasses.replace(
-    _TEXT,
+    _WORDING,
     fix=(
         "A library keeps these objects. Look for the call that closes, clears or resets what this line makes."
     ),
@@ -44,4 +44,6 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
         return Fault(_FIGURES, edits.reuse_figure(holding))
     if holding.in_library or holding.origin:
         return Fault(_IN_LIBRARY)
-    return Fault(_LOADING if trace.ran_out and not trace.steps else _TEXT, edits.without_traceback(holding))
+    return Fault(
+        _LOADING if trace.ran_out and not trace.steps else _WORDING, edits.without_traceback(holding)
+    )

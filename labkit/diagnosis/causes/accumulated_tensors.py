@@ -4,10 +4,10 @@ import dataclasses
 
 from labkit.diagnosis import edits, policy
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 
-_TEXT = Text(
+_WORDING = Wording(
     "{grows}: {name} keeps every {noun} that it is given.",
     "It holds {holding.tensor_count:{noun}}, {holding.total:size} in all.",
     "Store only what you need later, such as the metric or the argmax, or drop old entries. "
@@ -60,10 +60,10 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
         "rebuilt" if account.is_one_buffer else "",
         "device" if account.device else "",
     ]
-    text = dataclasses.replace(
-        _TEXT,
-        title=next(filter(None, map(_TITLES.get, topics)), _TEXT.title),
-        fix=next(filter(None, map(_FIXES.get, topics)), _TEXT.fix),
+    wording = dataclasses.replace(
+        _WORDING,
+        title=next(filter(None, map(_TITLES.get, topics)), _WORDING.title),
+        fix=next(filter(None, map(_FIXES.get, topics)), _WORDING.fix),
     )
     noun = "array" if holding.array_count > holding.tensor_count / 2 else "tensor"
-    return Fault(text, edits.bounded_cache(holding) or edits.without_traceback(holding), {"noun": noun})
+    return Fault(wording, edits.bounded_cache(holding) or edits.without_traceback(holding), {"noun": noun})

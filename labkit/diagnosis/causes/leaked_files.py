@@ -4,10 +4,10 @@ import dataclasses
 
 from labkit.diagnosis import policy
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 
-_NAMED = Text(
+_NAMED = Wording(
     "Open files pile up: {name} keeps them open.",
     'The process has {open:open file}. This leads to the error "Too many open files".',
     "Close each file after use, with a `with` block, or keep its path and open it when it is needed. "

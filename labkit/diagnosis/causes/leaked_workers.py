@@ -3,10 +3,10 @@
 import dataclasses
 
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 
-_NAMED = Text(
+_NAMED = Wording(
     "Child processes pile up: {name} keeps them alive.",
     "There are {trend.amount:more process}, and memory rose by {growth:size}.",
     "A loader's workers live as long as their iterator. With `persistent_workers=True`, they live as long "

@@ -4,11 +4,11 @@ import dataclasses
 
 from labkit.diagnosis import policy
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 from labkit.model.frame import Frame
 
-_UNKNOWN = Text(
+_UNKNOWN = Wording(
     "{grows}, and labkit cannot tell what holds the memory.",
     "The process grew by {growth:size} that no Python variable holds. That is {share:.0%} of its growth.",
     "If input shapes vary, pad or bucket them, or set `ONEDNN_PRIMITIVE_CACHE_CAPACITY=0`, because kernels "
@@ -53,18 +53,18 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     if (account.owner, account.resource) != ("unattributed", "memory") or account.is_worker:
         return None
     first, last = account.censuses[0], account.censuses[-1]
-    text = _ON_DEVICE if account.device else _UNKNOWN
+    wording = _ON_DEVICE if account.device else _UNKNOWN
     if first.heap_gaps is not None and last.heap_gaps is not None and not account.device:
         in_use = last.allocated - first.allocated - (last.held - first.held)
         is_gaps = in_use < account.growth / 2 <= last.heap_gaps - first.heap_gaps
-        text = _FRAGMENTATION if is_gaps else _LEAK
+        wording = _FRAGMENTATION if is_gaps else _LEAK
     # Any leak also leaves gaps in the heap, often several times its own size.
-    if account.trend.rises < policy.STEADY_RISES or (text is not _LEAK and ledger.leaks_beside(account)):
+    if account.trend.rises < policy.STEADY_RISES or (wording is not _LEAK and ledger.leaks_beside(account)):
         return None
     share = account.growth / max(last.resident + last.device - first.resident - first.device, account.growth)
     place = _line(account, ledger)
-    text = dataclasses.replace(text, doubt=text.doubt + _SAMPLED) if place else text
-    return Fault(text, facts={"share": share}, place=place)
+    wording = dataclasses.replace(wording, doubt=wording.doubt + _SAMPLED) if place else wording
+    return Fault(wording, facts={"share": share}, place=place)
 
 
 def _line(account: Account, ledger: Ledger) -> Frame | None:

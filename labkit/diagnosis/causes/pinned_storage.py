@@ -2,10 +2,10 @@
 
 from labkit.diagnosis import edits
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 
-_TEXT = Text(
+_WORDING = Wording(
     "{grows}: {name} keeps slices, and each slice keeps the whole tensor that it was cut from.",
     "It holds {holding.tensor_count:view} ({holding.tensors:size} in all). They keep another "
     "{holding.pinned:size} of storage alive.",
@@ -24,4 +24,4 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     edit = edits.change_stored(
         account.holding, lambda item: edits.copy_of(item) * item.is_slice, ("source-changed",), cures
     )
-    return Fault(_TEXT, edit)
+    return Fault(_WORDING, edit)

@@ -2,10 +2,10 @@
 
 from labkit.diagnosis import edits
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 
-_TEXT = Text(
+_WORDING = Wording(
     "Finished objects wait for the garbage collector: `{holding.name}` is a reference cycle.",
     "Up to {holding.total:size}, with {holding.tensor_count:tensor}, was unreachable but not freed. "
     "The collector counts objects, not bytes, so memory may run out first.",
@@ -18,4 +18,4 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
     if account.owner != "garbage":
         return None
     is_worth_a_collection = account.per_step >= ledger.large / 4  # each one is slow
-    return Fault(_TEXT, edits.collect_first(account.holding) if is_worth_a_collection else None)
+    return Fault(_WORDING, edits.collect_first(account.holding) if is_worth_a_collection else None)

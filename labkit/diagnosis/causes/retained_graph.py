@@ -4,11 +4,11 @@ import dataclasses
 
 from labkit.diagnosis import edits
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 from labkit.model.source import Item
 
-_TEXT = Text(
+_WORDING = Wording(
     "{grows}: {name} keeps autograd graphs alive.",
     "It holds {holding.tensor_count:tensor} ({holding.tensors:size}). That keeps {holding.graph:size} of "
     "graph alive: {holding.graph_nodes:node} and the tensors that they saved.",
@@ -17,7 +17,7 @@ _TEXT = Text(
     "03_graph_retained_features",
 )
 _EVALUATING = dataclasses.replace(
-    _TEXT,
+    _WORDING,
     fix="The model is in eval mode, so run the loop under `torch.no_grad()`. Or keep the value without its "
     "history: `.item()` for a number, `.detach()` for a tensor.",
 )
@@ -28,7 +28,7 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
         return None
     cures = account.gained.tensors < ledger.large / 2
     edit = edits.change_stored(account.holding, _detached, ("backward", "source-changed"), cures)
-    return Fault(_EVALUATING if account.is_evaluating else _TEXT, edit)
+    return Fault(_EVALUATING if account.is_evaluating else _WORDING, edit)
 
 
 def _detached(item: Item) -> str:

@@ -2,10 +2,10 @@
 
 from labkit.diagnosis import edits, policy
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 
-_TEXT = Text(
+_WORDING = Wording(
     "{grows}: {name} keeps tensors that are still in the workers' shared memory.",
     "It holds {holding.handles:shared-memory segment} ({holding.shared:size}), each with an open file. "
     'This leads to the error "Too many open files", or to a bus error.',
@@ -26,4 +26,4 @@ def explain(account: Account, ledger: Ledger) -> Fault | None:
         ("source-changed", "changed"),
         cures,
     )
-    return Fault(_TEXT, edit)
+    return Fault(_WORDING, edit)

@@ -2,17 +2,17 @@
 
 from labkit.diagnosis import policy
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 
-_NAMED = Text(
+_NAMED = Wording(
     "{grows}: {name} keeps what the worker has loaded.",
     "The job has {workers:worker}, and each holds {holding.total:size} in this variable.",
     "Every worker fills its own copy. Do not keep samples, or limit how many you keep. To decode each "
     "sample only once, decode before training and share the result with `labkit.SharedList`.",
     "01_worker_list_leak",
 )
-_UNNAMED = Text(
+_UNNAMED = Wording(
     "{grows}, and labkit cannot tell what holds the memory.",
     "The job has {workers:worker}, and each allocated {growth:size} of new memory.",
     "Look for anything that `__getitem__` keeps, or opens and does not close. This can also happen inside a "

@@ -4,10 +4,10 @@ import dataclasses
 
 from labkit.diagnosis import edits, policy
 from labkit.diagnosis.account import Account
-from labkit.diagnosis.fault import Fault, Text
+from labkit.diagnosis.fault import Fault, Wording
 from labkit.diagnosis.ledger import Ledger
 
-_IN_DATASET = Text(
+_IN_DATASET = Wording(
     "Workers copy `{holding.name}` by reading it.",
     "It consists of {holding.object_count:Python object} ({holding.objects:size}). Reading an object writes "
     "to its reference count, and that makes the worker copy the memory page. The job has {workers:worker}, "
