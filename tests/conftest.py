@@ -1,4 +1,5 @@
 import contextlib
+import socket
 
 import cloudpickle
 import pytest
@@ -19,6 +20,18 @@ def shell(tmp_path):
     shell = Shell(tmp_path)
     yield shell
     shell.close()
+
+
+@pytest.fixture
+def empty_state_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """For ranks and their launchers. A TCP store would listen on every interface."""
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Waiting, a shell and a real kernel, for tests."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -11,6 +12,9 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
+
+import labkit
 
 MB = 10**6
 LABKIT = (sys.executable, "-m", "labkit")
@@ -20,9 +24,28 @@ OTHER_PYTHONS = os.environ.get("LABKIT_TEST_PYTHONS", "").split()  # each with a
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, f"The condition was still false after {seconds} s."
         time.sleep(0.02)
     return result
+
+
+def skip_or_fail_in_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def load_if_saved(path):
+    return labkit.load(path) if path.exists() else None
+
+
+def lesson_twin(number):
+    (twin,) = (Path(__file__).parents[1] / "notebooks" / "source").glob(f"{number}_*.py")
+    return twin
+
+
+def torchrun_flags(ranks, nodes=1, meeting="launchers"):
+    """The launchers meet in a file. Use the fixture `loopback_only` too."""
+    layout = ["--nnodes", str(nodes), "--nproc-per-node", str(ranks // nodes), "--local-addr", "127.0.0.1"]
+    return [*layout, "--rdzv-backend", "c10d", "--rdzv-endpoint", meeting, "--rdzv-conf", "store_type=file"]
 
 
 def is_alive(process):
@@ -50,6 +73,9 @@ class Shell:
 
     def script(self, code, name="train.py"):
         (self.folder / name).write_text(code)
+
+    def read_json(self, name="report.json"):
+        return json.loads((self.folder / name).read_text())
 
     def start(self, *arguments, program=LABKIT, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

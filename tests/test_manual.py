@@ -35,9 +35,8 @@ def test_an_example_runs_and_prints_what_it_says(shell, example):
     if example.startswith("# train.py"):
         result = shell.run("run", "train.py")
         shown = re.search(r"\$ labkit run train.py\n(.*?)```", PAGES["README.md"], re.DOTALL)[1]
-        assert all(
-            line in result.stderr for line in shown.splitlines() if line.endswith((".mean()", ".detach()"))
-        )
+        lines = [line for line in shown.splitlines() if line.endswith((".mean()", ".detach()"))]
+        assert lines and all(line in result.stderr for line in lines)
     else:
         result = shell.run("train.py", program=[sys.executable])
     assert result.returncode == 0, result.stderr

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from support import MB, sidecars_in, wait_until
+from support import MB, load_if_saved, sidecars_in, wait_until
 from torch.utils.data import DataLoader, dataloader
 
 import labkit
@@ -70,5 +70,5 @@ def test_run_is_saved_when_the_process_is_killed(tmp_path):
     code = "import labkit, os\nwith labkit.monitor(save='run.json'): os.kill(os.getpid(), 9)"
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -9
     path = tmp_path / "run.json"
-    wait_until(lambda: path.exists() and labkit.load(path).outcome == "killed")
+    wait_until(lambda: (saved := load_if_saved(path)) and saved.outcome == "killed")
     assert labkit.load(path).trace.samples

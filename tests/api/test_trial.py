@@ -52,7 +52,7 @@ def test_shared_pages_count_once_and_a_workers_own_are_private():
     assert set(run.to_frame(per_process=True)["process"]) >= {"main", "worker 0", "worker 1"}
 
 
-def test_passing_the_budget_is_an_outcome():
+def test_exceeding_the_budget_is_an_outcome():
     def leak():
         kept = [b"x" * (50 * MB) for _ in range(16)]
         threading.Event().wait()
@@ -79,7 +79,7 @@ def test_exception_is_shown_with_its_source_line(capsys):
     assert capsys.readouterr().out == "before the end ✓\n"
 
 
-def test_allocation_failure_is_told_from_other_errors():
+def test_allocation_failure_is_distinguished_from_other_errors():
     assert labkit.trial(lambda: torch.empty(2**55)).outcome == "out-of-memory"
 
 
@@ -93,7 +93,7 @@ def test_allocation_failure_is_told_from_other_errors():
     ],
 )
 def test_no_ending_leaves_a_process_or_a_file(ending, outcome, text, capsys):
-    def litter():
+    def leave_a_process_and_a_folder():
         folder = tempfile.mkdtemp()
         if (pid := os.fork()) == 0:
             os.setsid()
@@ -101,7 +101,7 @@ def test_no_ending_leaves_a_process_or_a_file(ending, outcome, text, capsys):
         print(pid, folder)
         ending()
 
-    run = labkit.trial(litter)
+    run = labkit.trial(leave_a_process_and_a_folder)
     pid, folder = capsys.readouterr().out.split()
     assert run.outcome == outcome
     assert text in str(run)
@@ -125,7 +125,8 @@ def test_child_resembles_the_caller_now_but_has_fresh_seeds(tmp_path, monkeypatc
 
 @pytest.mark.slow
 def test_setting_that_torch_reads_at_import_takes_effect(monkeypatch):
-    labkit.trial(torch.get_num_threads)
+    if labkit.trial(lambda: torch.get_num_threads()).value == 1:
+        pytest.skip("torch already uses one thread")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert labkit.trial(lambda: torch.get_num_threads()).value == 1
 

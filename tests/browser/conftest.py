@@ -1,19 +1,17 @@
-import os
 from collections.abc import Iterator
 
 import pytest
 from browser.driver import NO_CHROMIUM, chromium, find_chromium
 from browser.server import Server, jupyter_lab
 from playwright.sync_api import Browser
+from support import skip_or_fail_in_ci
 
 
 # Not shared more widely: while Playwright is up, its event loop and processes would be in other tests' way.
 @pytest.fixture(scope="module")
 def browser() -> Iterator[Browser]:
     if find_chromium() is None:
-        if os.environ.get("CI") == "true":
-            pytest.fail(f"Browser tests must run in CI, but {NO_CHROMIUM}", pytrace=False)
-        pytest.skip(NO_CHROMIUM)
+        skip_or_fail_in_ci(NO_CHROMIUM)
     with chromium() as launched:
         yield launched
 

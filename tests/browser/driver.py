@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 from playwright.sync_api import Browser, Locator, sync_playwright
 
-from .server import PATIENCE, Server
+from .server import TIMEOUT_SECONDS, Server
 
+IMAGE_WIDTH = "image => image.decode().then(() => image.naturalWidth)"
 NO_CHROMIUM = "Chromium is not on PATH (on Debian: apt-get install chromium)"
 CHROMIUM_FLAGS = [
     "--disable-gpu",
@@ -55,7 +56,7 @@ class NotebookTab:
         self, browser: Browser, server: Server, name: str, *, width: int = 1200, height: int = 1000
     ) -> None:
         self.page = browser.new_page(viewport={"width": width, "height": height})
-        self.page.set_default_timeout(PATIENCE * 1000)
+        self.page.set_default_timeout(TIMEOUT_SECONDS * 1000)
         self.page.goto(server.url(name))
         self._wait(f"{PANEL}?.context?.isReady && {PANEL}.sessionContext?.kernelDisplayStatus === 'idle'")
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")

@@ -16,7 +16,7 @@ from urllib.parse import quote
 
 import psutil
 
-PATIENCE = 180  # seconds; only a failure waits this long
+TIMEOUT_SECONDS = 180  # only a failure waits this long
 
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -94,12 +94,12 @@ def _free_port() -> int:
 
 
 def _wait_for_port(process: subprocess.Popen[bytes], state: Path) -> int:
-    # The server moves on if its port was taken meanwhile, so its own record is what counts.
-    deadline = time.monotonic() + PATIENCE
+    # The server moves on if its port was taken meanwhile, so its own file is what counts.
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError, json.JSONDecodeError, StopIteration):
-            record = next(state.glob("runtime/jpserver-*.json"))
-            port = int(json.loads(record.read_text())["port"])
+            server_file = next(state.glob("runtime/jpserver-*.json"))
+            port = int(json.loads(server_file.read_text())["port"])
             socket.create_connection(("127.0.0.1", port)).close()
             return port
         time.sleep(0.1)

@@ -3,7 +3,7 @@
 import nbformat
 import psutil
 import pytest
-from browser.driver import NotebookTab
+from browser.driver import IMAGE_WIDTH, NotebookTab
 from playwright.sync_api import expect
 from support import is_alive, wait_until
 
@@ -34,7 +34,6 @@ labkit.explore(
 )
 """
 BUSY = "import time\nopen('busy', 'w').close()\nwhile True:\n    time.sleep(0.1)"
-IMAGE_WIDTH = "image => image.decode().then(() => image.naturalWidth)"
 STOPPED, OVER_BUDGET = "■ stopped by you", "✖ stopped at the memory budget"
 
 

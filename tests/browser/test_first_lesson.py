@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from browser.server import PATIENCE, jupyter_lab
+from browser.server import TIMEOUT_SECONDS, jupyter_lab
 from support import LABKIT
 
 pytestmark = pytest.mark.browser
@@ -19,7 +19,7 @@ def test_lab_opens_lesson_00(browser, tmp_path, program):
     }[program]
     with jupyter_lab(root, command=command) as server:
         page = browser.new_page()
-        page.goto(f"http://127.0.0.1:{server.port}/?token={server.token}", timeout=PATIENCE * 1000)
-        page.locator(".jp-NotebookPanel").wait_for(timeout=PATIENCE * 1000)
+        page.goto(f"http://127.0.0.1:{server.port}/?token={server.token}", timeout=TIMEOUT_SECONDS * 1000)
+        page.locator(".jp-NotebookPanel").wait_for(timeout=TIMEOUT_SECONDS * 1000)
         assert page.evaluate("window.jupyterapp.shell.currentWidget.context.path") == "00_start_here.ipynb"
         page.close()

@@ -2,7 +2,7 @@
 
 import nbformat
 import pytest
-from browser.driver import NotebookTab
+from browser.driver import IMAGE_WIDTH, NotebookTab
 from browser.server import Server
 from playwright.sync_api import Browser
 
@@ -79,5 +79,5 @@ def test_plot_moves_during_the_cell_and_stays_after_reopening(
     figure = reopened.figures.first
     figure.wait_for()
     assert figure.get_attribute("src") == final_figure
-    assert figure.evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
+    assert figure.evaluate(IMAGE_WIDTH) > 0
     reopened.close()

@@ -13,7 +13,7 @@ from support import LABKIT, MB, wait_until
 import labkit
 from labkit.model import kept_runs
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("empty_state_folder")]
 
 ENDLESS_LEAK = """\
 import time
@@ -22,11 +22,6 @@ while True:
     seen.append(bytearray(b"x") * 300_000)
     time.sleep(0.02)
 """
-
-
-@pytest.fixture(autouse=True)
-def _empty_state_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
 
 def _latest_report():
@@ -52,7 +47,8 @@ def test_monitored_cell_is_kept_when_the_kernel_dies(own_kernel):
     wait_until(lambda: labkit.load().outcome == "killed")
     report = labkit.load().report
     assert report.findings[0].holder == "seen"
-    assert report.last_place.frame.file.startswith("<cell") and report.last_place.frame.source in ENDLESS_LEAK
+    assert report.last_place.frame.file.startswith("<cell")
+    assert report.last_place.frame.source in [line.strip() for line in ENDLESS_LEAK.splitlines() if line]
 
 
 def test_nothing_is_kept_on_request(shell):
@@ -61,9 +57,9 @@ def test_nothing_is_kept_on_request(shell):
     assert "No run has been kept" in shell.run("report").stderr
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_RUNS", 3), ("MOST_BYTES", 35_000)])
-def test_kept_runs_are_bounded_and_the_latest_stays(monkeypatch, limit, value):
-    monkeypatch.setattr(kept_runs, limit, value)
+@pytest.mark.parametrize(("constant", "value"), [("MOST_RUNS", 3), ("MOST_BYTES", 35_000)])
+def test_kept_runs_are_bounded_and_the_latest_stays(monkeypatch, constant, value):
+    monkeypatch.setattr(kept_runs, constant, value)
     for number in range(6):
         path = kept_runs.new_path()
         kept_runs.keep(labkit.Trace(label=str(number) * 10_000), path)
@@ -72,7 +68,7 @@ def test_kept_runs_are_bounded_and_the_latest_stays(monkeypatch, limit, value):
 
 
 @pytest.mark.parametrize("ending", ["raise ValueError", "import ctypes; ctypes.string_at(0)"])
-def test_failure_gets_its_line_and_no_clean_bill(shell, ending):
+def test_failure_gets_its_line_and_is_not_called_healthy(shell, ending):
     shell.script(f"def fail():\n    {ending}\nfail()")
     job = shell.run("run", "--html", "report.html", "train.py")
     page = (shell.folder / "report.html").read_text()
@@ -84,7 +80,7 @@ def test_failure_gets_its_line_and_no_clean_bill(shell, ending):
     assert "train.py:2" in page and "Started at 2" in page
 
 
-def test_job_that_is_killed_while_it_hangs_gets_its_line_and_no_clean_bill(shell):
+def test_job_that_is_killed_while_it_hangs_gets_its_line_and_is_not_called_healthy(shell):
     shell.script("import threading\nthreading.Event().wait()")
     job = shell.start("run", "train.py")
     wait_until(lambda: any("made no step" in part for part in _latest_report().not_checked))
@@ -102,7 +98,7 @@ def test_no_samples_is_not_measured_and_fails_strict(shell):
     assert shell.run("run", "--strict", "train.py").returncode == 0
 
 
-def test_budget_holds_while_the_job_keeps_the_gil(shell):
+def test_budget_is_enforced_while_the_job_keeps_the_gil(shell):
     shell.script(
         "import itertools\nrows = list(map(bytes.upper, itertools.repeat(b'x' * 1000, 3_000_000)))\ninput()"
     )

@@ -1,6 +1,5 @@
 """`labkit run` goes in front of whatever starts the job today."""
 
-import json
 import os
 import subprocess
 import sys
@@ -8,7 +7,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import OTHER_PYTHONS
+from support import OTHER_PYTHONS, torchrun_flags
 
 pytestmark = pytest.mark.slow
 
@@ -29,20 +28,18 @@ def spin():
     while True: pass
 threading.Thread(target=spin, daemon=True).start()
 """
-TORCHRUN = "--local-addr 127.0.0.1 --rdzv-backend c10d --rdzv-endpoint meeting --rdzv-conf store_type=file"
 
 
 @pytest.fixture(autouse=True)
-def _own_environment(monkeypatch):
+def _own_environment(monkeypatch, loopback_only):
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")  # it would listen on every interface
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
 
 
 def run(shell, command, *options):
     job = shell.run("run", "--json", "report.json", *options, *command)
-    return job, json.loads((shell.folder / "report.json").read_text())
+    return job, shell.read_json()
 
 
 def assert_leak_found(report):
@@ -59,7 +56,7 @@ def assert_leak_found(report):
         "bash train.sh",
         "./train.sh",
         "PYTHONPATH=. python -m train",
-        f"torchrun {TORCHRUN} --nproc-per-node 1 train.py",
+        f"torchrun {' '.join(torchrun_flags(1))} train.py",
         "accelerate launch --cpu train.py",
     ],
 )
@@ -118,7 +115,7 @@ time.sleep(600)
 )
 def test_ranks_error_is_the_jobs_error(shell, failure, outcome, error):
     shell.script(RANKS.format(failure=failure))
-    job, report = run(shell, f"torchrun {TORCHRUN} --nproc-per-node 2 train.py".split())
+    job, report = run(shell, ["torchrun", *torchrun_flags(2), "train.py"])
     place = report["last_place"]
     assert (job.returncode, report["outcome"]) == (1, outcome) and error in report["error"]
     assert (place["rank"], place["frame"]["line"]) == (1, 3)

@@ -1,12 +1,9 @@
-import json
 import os
 import signal
 import sys
 
 import pytest
-from support import wait_until
-
-import labkit
+from support import load_if_saved, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +14,7 @@ print([signal.getsignal(number) for number in range(1, 16)])
 print(os.environ["FROM_SITECUSTOMIZE"] == str(os.getpid()))
 sys.exit(7)
 """
-# Growth before the first step is taken for loading, for a while.
+# At first, labkit treats growth before the first step as loading.
 FIRST_STEPS = "import torch\nfor _ in torch.utils.data.DataLoader(range(3)): pass\n"
 LEAK = """
 import os, time
@@ -26,10 +23,13 @@ for step in range(150):
     blocks.append(b"x" * (1_000_000 + step))
     time.sleep(0.02)
 """
-
-
-def _report(shell):
-    return json.loads((shell.folder / "report.json").read_text())
+LEAK_UNTIL_STOPPED = """
+import os, time
+blocks = []
+while len(blocks) < 1500 and not os.path.exists("stop"):
+    blocks.append(b"x" * (1_000_000 + len(blocks)))
+    time.sleep(0.02)
+"""
 
 
 @pytest.mark.parametrize("target", [["train.py"], ["-m", "train"]])
@@ -50,7 +50,7 @@ def test_traceback_is_pythons_own(shell):
     plain = shell.run("train.py", program=[sys.executable])
     watched = shell.run("run", "--json", "report.json", "train.py")
     assert watched.returncode == 1 and watched.stderr.startswith(plain.stderr)
-    assert (_report(shell)["outcome"], _report(shell)["error"]) == ("error", "KeyError")
+    assert (shell.read_json()["outcome"], shell.read_json()["error"]) == ("error", "KeyError")
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
@@ -79,28 +79,30 @@ def test_signal_reaches_the_job_once(shell, send, number):
 def test_report_is_written_however_the_job_ends(shell, ending, code, outcome):
     shell.script(LEAK + ending)
     job = shell.run("run", "--strict", "--json", "report.json", "--save", "run.json", "train.py")
-    report = _report(shell)
+    report = shell.read_json()
     (finding,) = report["findings"]
     assert (job.returncode, report["format"], report["outcome"]) == (code, 1, outcome)
     assert (finding["holder"], finding["file"], finding["line"]) == ("blocks", "train.py", 5)
     for saved in ("run.json", "report.json"):
-        assert shell.run("report", saved).stdout.strip() in job.stderr
+        shown = shell.run("report", saved).stdout.strip()
+        assert "`blocks`" in shown and shown in job.stderr
 
 
 def test_saved_run_survives_the_death_of_labkit_too(shell):
     shell.script(FIRST_STEPS + LEAK + "while True: blocks.append(b'y' * (300_000 + step)); time.sleep(0.05)")
     job = shell.start("run", "--save", "run.json", "train.py")
     path = shell.folder / "run.json"
-    wait_until(lambda: path.exists() and labkit.load(path).report.findings)
+    wait_until(lambda: (saved := load_if_saved(path)) and saved.report.findings)
     os.killpg(job.pid, signal.SIGKILL)
     shown = shell.run("report", "run.json").stdout
     assert "`blocks`" in shown and "is not complete" in shown
 
 
 def test_finding_is_provisional_and_withdrawn_when_growth_levels_off(shell):
-    shell.script(FIRST_STEPS + LEAK + "input()")
+    shell.script(FIRST_STEPS + LEAK_UNTIL_STOPPED + "input()")
     job = shell.start("run", "--strict", "train.py")
     assert "Provisional" in job.stderr.readline()
+    (shell.folder / "stop").touch()
     assert any("Withdrawn: `blocks`" in line for line in job.stderr)
     assert "No leak or hang was found" in job.communicate("\n")[1]
     assert job.returncode == 0
@@ -118,7 +120,7 @@ def test_hang_is_reported_and_the_job_is_left_waiting(shell):
     assert any("train.py:3 in wait" in line for line in job.stderr)
     (shell.folder / "go").touch()
     job.communicate(timeout=120)
-    assert (job.returncode, _report(shell)["findings"]) == (0, [])
+    assert (job.returncode, shell.read_json()["findings"]) == (0, [])
 
 
 def test_html_is_one_file_and_text_stays_text(shell):

@@ -5,9 +5,8 @@ import sys
 
 import pytest
 from diagnosis import stall_jobs
-from support import wait_until
+from support import load_if_saved, wait_until
 
-import labkit
 from labkit.system import native
 
 pytestmark = pytest.mark.slow
@@ -31,7 +30,7 @@ def test_shows_workers_threads_a_forecast_and_its_blind_spots(shell):
     job.stdout.readline()
     watcher = shell.start("watch", job.pid, "--save", "run.json")
     path = shell.folder / "run.json"
-    wait_until(lambda: path.exists() and labkit.load(path).report.forecast)
+    wait_until(lambda: (saved := load_if_saved(path)) and saved.report.forecast)
     watcher.terminate()
     shown = watcher.communicate(timeout=60)[0]
     assert all(text in shown for text in ("worker 1", "all threads", "At this rate", "cannot see variables"))

@@ -33,7 +33,8 @@ def test_photos_are_written_where_links_are_refused(monkeypatch):
         raise PermissionError
 
     monkeypatch.setattr(os, "link", refuse)
-    assert all(map(os.path.getsize, course.write_photos(30)))
+    sizes = list(map(os.path.getsize, course.write_photos(30)))
+    assert len(sizes) == 30 and all(sizes)
 
 
 def test_graph_bytes_counts_shared_activations_once_and_no_weights():

@@ -1,10 +1,10 @@
 """Each check, on the notebook's own starter and on edits of it."""
 
 import ast
-from pathlib import Path
 
 import jupytext
 import pytest
+from support import lesson_twin
 
 from labkit import course
 from labkit.course import checks
@@ -12,7 +12,6 @@ from labkit.model.units import format_size
 
 pytestmark = pytest.mark.slow
 
-SOURCE = Path(__file__).parents[2] / "notebooks" / "source"
 HANGING_INIT = '"worker_init_fn": lambda _: cv2.setNumThreads(1)'
 AVERAGE = "prototype = 0.9 * prototype + 0.1 * projector(outputs).mean(0)"
 LOAD = "[record for path in paths for record in read_file(path)]"
@@ -90,7 +89,7 @@ CASES = {
 
 
 def _check(lesson, edits):
-    (twin,) = SOURCE.glob(f"{lesson}_*.py")
+    twin = lesson_twin(lesson)
     (cell,) = (cell for cell in jupytext.read(twin).cells if "exercise" in cell.metadata.get("tags", ()))
     source = cell.source
     for old, new in edits.items():
@@ -114,8 +113,8 @@ def _as_in_the_lessons(monkeypatch):
 
 @pytest.mark.parametrize("lesson", CASES)
 def test_starter_and_cheat_fail(lesson):
-    told, (cheat, told_off), *_ = CASES[lesson]
-    for edits, message in (({}, told), (cheat, told_off)):
+    starter_message, (cheat, cheat_message), *_ = CASES[lesson]
+    for edits, message in (({}, starter_message), (cheat, cheat_message)):
         verdict = _check(lesson, edits)
         assert not verdict.passed and message in verdict.message
 

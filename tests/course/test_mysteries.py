@@ -2,17 +2,17 @@
 
 import ast
 import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support import lesson_twin
 
 import labkit
 from labkit import course
 from labkit.course.mysteries import _ANSWERS, _SHAPES
 from labkit.diagnosis.peaks.finding import _CAUSES as PEAK_CAUSES
 
-TWIN = Path(__file__).parents[2] / "notebooks" / "source" / "08_mysteries.py"
+TWIN = lesson_twin("08")
 IN_PIECES = "torch.cat([(part @ codes.T).topk(2).values for part in codes.split(500)])"
 TWO_FAULTS = labkit.Report(
     tuple(labkit.Finding(cause, "", "", "") for cause in ("reference-cycle", "oversized-tensor")),
@@ -33,7 +33,7 @@ def test_every_cause_in_the_chart_can_be_guessed():
     assert {"stalled-main", "oversized-tensor"} <= names <= set(_ANSWERS)
 
 
-def _told(capsys, report, *answer):
+def _output_of_guess(capsys, report, *answer):
     course.guess(SimpleNamespace(report=report), *answer)
     return capsys.readouterr().out
 
@@ -48,7 +48,7 @@ def _told(capsys, report, *answer):
     ],
 )
 def test_a_guess_is_read_as_people_type_it(capsys, answer):
-    assert "✓ labkit agrees." in _told(capsys, TWO_FAULTS, *answer)
+    assert "✓ labkit agrees." in _output_of_guess(capsys, TWO_FAULTS, *answer)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_guess_is_read_as_people_type_it(capsys, answer):
     ],
 )
 def test_a_guess_is_judged(capsys, report, answer, message):
-    assert message in _told(capsys, report, answer)
+    assert message in _output_of_guess(capsys, report, answer)
 
 
 @pytest.mark.slow

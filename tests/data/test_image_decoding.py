@@ -114,7 +114,7 @@ def test_pictures_come_out_upright(folder, read, orientation, extension):
 
 
 @pytest.mark.parametrize("extension", ["jpg", "png"])
-def test_damaged_exif_does_not_cost_the_picture(folder, read, extension):
+def test_image_with_damaged_exif_is_still_decoded(folder, read, extension):
     Image.fromarray(COLOUR).save(folder / f"x.{extension}", exif=b"Exif\0\0not a directory")
     assert_shows(read(), COLOUR)
 

@@ -89,7 +89,7 @@ def test_a_subclass_can_choose_the_classes(root):
     assert Two(root).targets == [1, 0]
 
 
-def test_clutter_is_passed_over(root):
+def test_hidden_and_system_files_are_ignored(root):
     add_images(root, [".ipynb_checkpoints/x.png", "cat/.ipynb_checkpoints/x.png", "__MACOSX/cat/x.png"])
     (root / "cat/._9.jpeg").write_bytes(b"\0\5\26\7")
     dataset = ImageFolder(root)

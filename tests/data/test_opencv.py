@@ -7,10 +7,11 @@ import pytest
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 SOURCE = """
-    import multiprocessing, pathlib, sys, time
+    import multiprocessing, pathlib, sys
     import cv2, numpy as np, psutil
     from torch.utils.data import DataLoader
     from labkit import ImageFolder, opencv_worker_init
+    from labkit.course.threads import wait_for_idle_threads
 
     root = pathlib.Path(sys.argv[1])
     photo = np.zeros((1024, 1024, 3), np.uint8)
@@ -50,9 +51,7 @@ SOURCE = """
     cv2.setNumThreads(4)
     shrink(ImageFolder(root, decoder="opencv")[0][0])
     pool = {thread.id for thread in psutil.Process().threads()} - others
-    while not all(map(waits_on_a_futex, pool)):
-        time.sleep(0.05)
-    time.sleep(0.3)
+    wait_for_idle_threads()
 
     results = [len(pool), cv2.getNumThreads()]
     results.append(outcome("pillow", opencv_worker_init))

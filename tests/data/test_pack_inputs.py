@@ -173,7 +173,7 @@ def test_uncertain_encoding_names_the_option_and_is_never_skipped(read, form):
         "comma",
         "cut",
         "deep",
-        "abyss",
+        "very deep",
         "gzip",
     ],
 )
@@ -260,7 +260,7 @@ def test_endless_record_is_refused_at_the_limit(read, start):
         read("bomb.json.gz", bomb)
 
 
-def test_folders_and_globs_are_sorted_and_pass_over_clutter(tmp_path):
+def test_folders_and_globs_are_sorted_and_ignore_hidden_files(tmp_path):
     names = ["a/1.json", "a/b/2.JSONL", os.fsdecode(b"c\xff.json"), "d[1].ndjson"]
     clutter = [".DS_Store", "a/._1.json", ".ipynb_checkpoints/x.json", "__MACOSX/x.json", "README.md"]
     for number, name in reversed(list(enumerate(names + clutter))):

@@ -121,7 +121,7 @@ def test_rows_of_a_tensor_do_not_each_store_the_table():
     assert torch.equal(torch.stack(list(rows)), table)
 
 
-def test_size_is_the_text_and_under_ten_bytes_an_item():
+def test_size_is_the_text_and_under_ten_bytes_per_item():
     text = len("".join(PATHS).encode())
     assert text < SharedList(PATHS).nbytes <= text + 10 * len(PATHS)
 

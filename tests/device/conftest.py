@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from hostsim import build
+from support import skip_or_fail_in_ci
 
 ROOT = Path(__file__).parents[2]
 
@@ -13,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 def hostsim(monkeypatch):
     """Call it, with any settings. Each process that starts from then on has the test device."""
     if reason := build.why_not():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        skip_or_fail_in_ci(reason)
 
     def switch_on(**settings):
         monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (ROOT, build.built()))))

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 from diagnosis import jobs
-from support import MB
+from support import MB, torchrun_flags
 from torch.utils.data import DataLoader
 
 import labkit
@@ -124,11 +124,9 @@ if os.environ["RANK"] == sys.argv[2]:
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_rank_runs_out(shell, monkeypatch, device, ranks):
-    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")  # it would listen on every interface
+def test_rank_runs_out(shell, loopback_only, device, ranks):
     shell.script(RANK)
-    meeting = "--local-addr 127.0.0.1 --rdzv-backend c10d --rdzv-endpoint meeting --rdzv-conf store_type=file"
-    torchrun = sys.executable, "-m", "torch.distributed.run", *meeting.split(), "--nproc-per-node", ranks
+    torchrun = sys.executable, "-m", "torch.distributed.run", *torchrun_flags(ranks)
     shell.run("run", "--save", "run.json", *torchrun, "train.py", device, ranks - 1)
     report = labkit.load(shell.folder / "run.json").report
     (finding,) = report.findings

@@ -22,7 +22,7 @@ def test_cause_holder_and_line(device, job):
     peak_jobs.assert_explained(run.report, job)
 
 
-def test_room_that_is_not_in_one_piece(device):
+def test_fragmentation_is_diagnosed(device):
     def scatter():
         course.limit_device(device, "220MB")
         blocks = [torch.empty(2 * MB, dtype=torch.uint8, device=device) for _ in range(100)]

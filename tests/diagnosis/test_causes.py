@@ -53,11 +53,11 @@ def test_two_leaks_give_two_findings_with_their_sizes_and_a_forecast():
 
 
 def test_garbage_is_found_in_the_oldest_generation_and_live_objects_are_not():
-    class Knot:
+    class RefersToItself:
         def __init__(self):
             self.itself = self
 
-    knots = [Knot(), Knot()]
+    knots = [RefersToItself(), RefersToItself()]
     gc.collect()
     gc.disable()
     try:
@@ -65,7 +65,7 @@ def test_garbage_is_found_in_the_oldest_generation_and_live_objects_are_not():
         garbage = survey_youngest(Kinds()).garbage
     finally:
         gc.enable()
-    assert [id(thing) for thing in garbage if type(thing) in (Knot, list)] == [dropped]
+    assert [id(thing) for thing in garbage if type(thing) in (RefersToItself, list)] == [dropped]
 
 
 def test_cycle_over_a_loader_gets_its_own_fix():

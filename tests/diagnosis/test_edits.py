@@ -1,6 +1,5 @@
 """Edits and patches, from a real census of real source to what `git apply` makes of them."""
 
-import json
 import re
 import subprocess
 
@@ -164,5 +163,5 @@ def test_patch_from_the_command_cures_the_job_and_keeps_its_output(shell, monkey
 def test_no_edit_where_a_later_line_needs_the_graphs(shell):
     shell.script(JOB + "pairs.sum().backward()\n")
     shell.run("run", "--json", "report.json", "train.py")
-    (finding,) = json.loads((shell.folder / "report.json").read_text())["findings"]
+    (finding,) = shell.read_json()["findings"]
     assert (finding["holder"], finding["edit"], finding["patch"]) == ("kept", None, None)

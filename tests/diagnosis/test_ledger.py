@@ -46,7 +46,7 @@ def test_gaps_around_a_bounded_buffer_give_one_line_and_no_finding():
 
 
 @pytest.mark.parametrize(("native", "gaps", "words"), [(300, 0, "does not free"), (0, 900, "fragmenting")])
-def test_native_leak_is_told_from_fragmentation(native, gaps, words):
+def test_native_leak_is_distinguished_from_fragmentation(native, gaps, words):
     (finding,) = diagnose(run_of(beside_a_buffer(native, gaps))).findings
     assert finding.cause == "native-memory" and words in finding.title
 
@@ -90,7 +90,7 @@ def test_small_python_leak_does_not_hide_a_native_one_or_its_line():
     assert (native.bytes, log.bytes) == pytest.approx((600 * MB, 30 * MB), rel=0.05)
 
 
-def test_gaps_that_a_leak_drags_along_are_no_second_finding():
+def test_fragmentation_caused_by_a_leak_is_not_a_second_finding():
     looks = [look(s, tensors("kept", 100_000 * s), gaps=900_000 * s) for s in STEPS]
     assert [finding.holder for finding in diagnose(run_of(looks)).findings] == ["kept"]
 
@@ -104,7 +104,7 @@ def test_forecast_is_from_the_sum_of_all_holders(lines, findings):
 
 
 @pytest.mark.parametrize(("limit", "findings"), [(2_000, 1), (500_000, 0)])
-def test_large_scales_with_the_limit(limit, findings):
+def test_threshold_for_a_leak_scales_with_the_limit(limit, findings):
     looks = [look(s, tensors("kept", 25_000 * s)) for s in STEPS]
     assert len(diagnose(run_of(looks, limit=limit * MB)).findings) == findings
 
@@ -190,7 +190,7 @@ def test_full_buffer_in_a_growing_worker_is_not_blamed_and_the_growth_is_not_cal
 
 
 @pytest.mark.parametrize(("every", "function"), [(100, ""), (50, "fetch")])
-def test_start_up_or_a_batch_in_hand_is_no_cache(every, function):
+def test_startup_growth_or_the_current_batch_is_not_a_worker_cache(every, function):
     assert diagnose(run_of_worker(int, int, (40,), every, function=function)).findings == ()
 
 

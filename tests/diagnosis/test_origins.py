@@ -1,7 +1,5 @@
 """A fault inside an installed library. Its line there ends in the name of the cause."""
 
-import json
-
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -63,7 +61,7 @@ def test_finding_has_the_users_call_and_the_librarys_line_and_no_edit(shell, cau
         f"    {call}\n"
     )
     said = shell.run("run", "--json", "report.json", "train.py").stderr
-    (finding,) = json.loads((shell.folder / "report.json").read_text())["findings"]
+    (finding,) = shell.read_json()["findings"]
     assert (finding["cause"], finding["source"], finding["edit"]) == (cause, call, None)
     origin = finding["origin"]
     assert (origin["package"], origin["version"], origin["file"]) == ("norms", "1.2", "norms.py")

@@ -1,7 +1,6 @@
 """Jobs that run out of host memory without a leak, from a real run to the finding."""
 
 import dataclasses
-import json
 import os
 import shutil
 import signal
@@ -99,7 +98,7 @@ def test_full_shared_memory_folder(shell):
         pytest.skip("needs the right to mount a /dev/shm of its own")
     shell.script(FULL_SHARED_MEMORY)
     job = shell.run("run", "--json", "report.json", "train.py", program=[*mount, *LABKIT])
-    (finding,) = json.loads((shell.folder / "report.json").read_text())["findings"]
+    (finding,) = shell.read_json()["findings"]
     assert (finding["cause"], finding["holder"], finding["line"]) == ("prefetch-backlog", "loader", 2)
     assert "67 MB of /dev/shm" in job.stderr and "--shm-size" in finding["fix"]
 

@@ -120,5 +120,5 @@ def test_system_that_hides_waits_gives_the_stack_and_a_doubt():
     assert finding.line == 9 and "fork-deadlock" in finding.doubt
 
 
-def test_ranks_are_named_in_runs():
+def test_consecutive_ranks_are_written_as_ranges():
     assert (name_ranks([3]), name_ranks([12, *range(8), 13])) == ("rank 3", "ranks 0–7, 12, 13")

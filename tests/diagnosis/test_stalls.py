@@ -7,9 +7,7 @@ import sys
 
 import pytest
 from diagnosis import stall_jobs
-from support import OTHER_PYTHONS, wait_until
-
-import labkit
+from support import OTHER_PYTHONS, load_if_saved, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -34,11 +32,10 @@ def start(shell, job, python=sys.executable, **options):
 
 
 def saved(shell):
-    path = shell.folder / "run.json"
-    return labkit.load(path) if path.exists() else None
+    return load_if_saved(shell.folder / "run.json")
 
 
-def wait_for_a_later_look(shell):
+def wait_until_stalled_for_3_seconds(shell):
     wait_until(lambda: (run := saved(shell)) and run.trace.waits and run.trace.waits.waited > 3)
 
 
@@ -67,7 +64,7 @@ def test_slow_job_runs_to_its_end(shell, job):
 )
 def test_unproved_hang_is_reported_with_doubt_and_not_stopped(shell, name, words):
     job = start(shell, name)
-    wait_for_a_later_look(shell)
+    wait_until_stalled_for_3_seconds(shell)
     (finding,) = saved(shell).report.findings
     assert finding.cause == "stalled-main" and finding.doubt and finding.source.endswith("# here")
     assert words in finding.title and job.poll() is None
@@ -76,7 +73,7 @@ def test_unproved_hang_is_reported_with_doubt_and_not_stopped(shell, name, words
 @pytest.mark.parametrize("name", ["wait_for_input", "wait_at_breakpoint"])
 def test_waiting_for_the_user_is_no_hang(shell, name):
     job = start(shell, name)
-    wait_for_a_later_look(shell)
+    wait_until_stalled_for_3_seconds(shell)
     assert saved(shell).report.findings == ()
     job.communicate("continue\n", timeout=120)
     assert job.returncode == 0
@@ -88,6 +85,6 @@ def test_silent_server_may_still_answer(shell):
             shell, "wait_for_a_server", env=os.environ | {"SERVER_PORT": str(server.getsockname()[1])}
         )
         with server.accept()[0]:
-            wait_for_a_later_look(shell)
+            wait_until_stalled_for_3_seconds(shell)
     job.communicate(timeout=120)
     assert (job.returncode, saved(shell).report.findings) == (0, ())

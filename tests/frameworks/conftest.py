@@ -1,21 +1,18 @@
 import importlib.util
-import json
-import os
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
+from support import skip_or_fail_in_ci
 
 
 @pytest.fixture
-def job(request, shell, monkeypatch):
+def job(request, shell, monkeypatch, loopback_only):
     """The test module's JOB as train.py, once the libraries that it NEEDS are known to be there."""
     missing = [name for name in request.module.NEEDS if not importlib.util.find_spec(name)]
     if missing:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}")
+        skip_or_fail_in_ci(f"needs {', '.join(missing)}")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])  # loopback
     shutil.copy(Path(__file__).with_name("jobs") / request.module.JOB, shell.folder / "train.py")
     return Job(shell)
 
@@ -26,7 +23,7 @@ class Job:
 
     def findings(self, *command):
         result = self.shell.run("run", "--json", "report.json", *command)
-        self.report = json.loads((self.shell.folder / "report.json").read_text())
+        self.report = self.shell.read_json()
         self.stderr = result.stderr
         assert self.report["outcome"] in ("finished", "hung") and not self.report["notes"], result.stderr
         return self.report["findings"]

@@ -1,9 +1,8 @@
-import json
 import os
 import sys
 
 import pytest
-from support import wait_until
+from support import torchrun_flags, wait_until
 
 import labkit
 
@@ -36,16 +35,8 @@ distributed.destroy_process_group()
 """
 
 
-@pytest.fixture(autouse=True)
-def _no_tcp_store(monkeypatch):
-    """It would listen on every interface, so launchers and ranks meet in files."""
-    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
-
-
 def torchrun(nodes=1):
-    layout = ["--nnodes", nodes, "--nproc-per-node", 2 // nodes, "--local-addr", "127.0.0.1"]
-    meeting = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "launchers", "--rdzv-conf", "store_type=file"]
-    return ["-m", "torch.distributed.run", *layout, *meeting, "train.py"]
+    return ["-m", "torch.distributed.run", *torchrun_flags(2, nodes), "train.py"]
 
 
 def test_findings_name_their_ranks_and_equal_ones_are_merged(job):
@@ -59,7 +50,7 @@ def test_waiting_for_another_ranks_validation_is_no_hang(job):
     assert job.findings("--hang-after", 4, *torchrun(), "none") == []
 
 
-def test_stuck_rank_is_told_from_the_one_that_waits(job):
+def test_stuck_rank_is_distinguished_from_the_one_that_waits(job):
     (finding,) = job.findings("--hang-after", 8, "--stop-on-hang", *torchrun(), "stuck")
     assert finding["ranks"] == [1] and job.is_blamed(finding, "stuck")
     assert job.report["hang"]["waiting"] == [0]
@@ -74,13 +65,15 @@ def test_report_merges_the_nodes(job, shell, fault):
         trace = labkit.load(file).trace if file.exists() else labkit.Trace()
         return trace.outcome != "running" or (fault == "stuck" and trace.steps >= 20 and trace.standstill)
 
-    wait_until(lambda: all(map(is_over, files)))
-    for node in nodes:
-        node.terminate()  # torchrun then ends its ranks, which have sessions of their own
-    for node in nodes:
-        node.communicate()
+    try:
+        wait_until(lambda: all(map(is_over, files)))
+    finally:
+        for node in nodes:
+            node.terminate()  # torchrun then ends its ranks, which have sessions of their own
+        for node in nodes:
+            node.communicate()
     text = shell.run("report", *files, "--json", "job.json", "--html", "job.html").stdout
-    findings = json.loads((shell.folder / "job.json").read_text())["findings"]
+    findings = shell.read_json("job.json")["findings"]
     assert text.startswith("One job, from 2 files.")
     assert [finding["ranks"] for finding in findings] == ([[0, 1], [1]] if fault == "leaks" else [[1]])
     assert job.is_blamed(findings[0], "everywhere" if fault == "leaks" else "stuck")

@@ -34,7 +34,7 @@ class Result:
     seconds: float
 
 
-class Twins:
+class ProgramRunner:
     """Runs one program in several ways, each time in a fresh folder at the same path.
 
     Args:
@@ -44,7 +44,7 @@ class Twins:
     """
 
     def __init__(self, folder, program, *arguments, launcher=(), beside=(), redirect="", timeout=120):
-        self.root, self.program = Path(folder) / "twin", Path(program)
+        self.root, self.program = Path(folder) / "program", Path(program)
         # In a folder of its own, or a labkit.py beside it would be what `python -m labkit` runs.
         self.command = [*map(str, launcher), f"code/{self.program.name}", *map(str, arguments)]
         self.beside, self.redirect, self.timeout = dict(beside), redirect, timeout

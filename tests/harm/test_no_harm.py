@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass, field
 
 import pytest
-from harm.harness import HERE, WAYS, Twins, assert_unharmed
+from harm.harness import HERE, WAYS, ProgramRunner, assert_unharmed
 
 pytestmark = pytest.mark.slow
 
@@ -61,17 +61,17 @@ def baseline(tmp_path_factory):
     def baseline(name):
         program, *arguments = name.split()
         folder = tmp_path_factory.mktemp(program)
-        twins = Twins(folder, HERE / f"programs/{program}.py", *arguments, **CASES[name].options)
-        return twins, twins.run("plain")
+        runner = ProgramRunner(folder, HERE / f"programs/{program}.py", *arguments, **CASES[name].options)
+        return runner, runner.run("plain")
 
     return baseline
 
 
 @pytest.mark.parametrize(("name", "way"), [(name, way) for name, case in CASES.items() for way in case.ways])
 def test_job_behaves_as_under_python(baseline, name, way):
-    twins, plain = baseline(name)
+    runner, plain = baseline(name)
     assert plain.exit_code == CASES[name].exit_code, plain.stderr + plain.messages
-    watched = twins.run(way)
+    watched = runner.run(way)
     assert_unharmed(plain, watched, CASES[name].looks)
     if way == "run":  # this covers the time before the program takes its standard error aside
         assert watched.messages.partition("labkit: ")[0] == plain.messages
@@ -94,6 +94,6 @@ def test_harness_sees_a_difference(tmp_path, part, code):
     program = tmp_path / "differs.py"
     start = "import os, sys, scaffold\nway = os.environ['HARM_WAY']\n"
     program.write_text(f"{start}with scaffold.job():\n    {code}\n")
-    twins = Twins(tmp_path, program)
+    runner = ProgramRunner(tmp_path, program)
     with pytest.raises(AssertionError, match=f"^{part} under python"):
-        assert_unharmed(twins.run("plain"), twins.run("run"), looks=0)
+        assert_unharmed(runner.run("plain"), runner.run("run"), looks=0)

@@ -29,15 +29,15 @@ def built():
     for path in inputs:
         digest.update(path.read_bytes())
     folder = CACHE / digest.hexdigest()[:16]
-    record = folder / "hostsim-0.dist-info"
-    record.mkdir(parents=True, exist_ok=True)
+    dist_info = folder / "hostsim-0.dist-info"
+    dist_info.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # another lane of the tests may be building it
-        if not (record / "entry_points.txt").exists():
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another test process may be building it
+        if not (dist_info / "entry_points.txt").exists():
             _compile(folder)
             shutil.copy(HERE / "backend.py", folder / "hostsim_backend.py")
-            (record / "METADATA").write_text("Metadata-Version: 2.1\nName: hostsim\nVersion: 0\n")
-            (record / "entry_points.txt").write_text(_ENTRY_POINTS)
+            (dist_info / "METADATA").write_text("Metadata-Version: 2.1\nName: hostsim\nVersion: 0\n")
+            (dist_info / "entry_points.txt").write_text(_ENTRY_POINTS)
     return folder
 
 

@@ -69,7 +69,7 @@ def test_bad_run_file_is_refused_with_the_reason(tmp_path, change, message):
         ),
     ],
 )
-def test_limit_is_the_tightest_ancestors(tmp_path, line, mount, limit, usage, cache):
+def test_limit_is_the_lowest_of_all_parent_cgroups(tmp_path, line, mount, limit, usage, cache):
     (tmp_path / "proc/self").mkdir(parents=True)
     (tmp_path / "proc/self/cgroup").write_text(line)
     for group, size in (("a", "5000"), ("a/b", "max" if not mount else str(2**62))):

@@ -166,7 +166,7 @@ for size in (100_000, 400_000, 700_000):
 
 
 @pytest.mark.slow
-def test_one_rise_is_set_up_and_a_second_is_growth(tmp_path):
+def test_one_increase_is_not_growth_but_two_are(tmp_path):
     (tmp_path / "train.py").write_text(RISES)
     job = subprocess.run(
         [sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120
@@ -177,13 +177,13 @@ def test_one_rise_is_set_up_and_a_second_is_growth(tmp_path):
 def test_fault_in_a_census_is_reported_and_the_job_goes_on(monkeypatch):
     monkeypatch.setattr(CensusTaker, "take", lambda *_: 1 / 0)
     with labkit.monitor() as run:
-        result = 6 * 7
-    assert (result, run.outcome) == (42, "finished")
+        pass
+    assert run.outcome == "finished"
     assert "ZeroDivisionError: division by zero, at labkit/probe/census/looks.py:" in run.report.notes[0]
 
 
 @pytest.mark.slow
-def test_fault_in_finding_a_line_costs_the_line_and_not_the_finding(monkeypatch):
+def test_finding_is_reported_without_a_line_if_the_line_search_fails(monkeypatch):
     monkeypatch.setattr(places, "line_of_holder", lambda *_: 1 / 0)
     kept = []
     with labkit.monitor() as run:

@@ -23,8 +23,9 @@ def test_memory_that_comes_and_goes_gets_one_look():
     assert looks_on_the_way([200, 900] * 100) == 1
 
 
-def test_one_slow_reading_does_not_put_off_the_next(monkeypatch):
-    now, costs = [0.0], [1e-5, 1e-2, 1e-5]
+def pacer_whose_readings_take(monkeypatch, costs):
+    """Also returns the clock, as a list of one number. Each reading removes its cost from `costs`."""
+    now = [0.0]
 
     def read():
         now[0] += costs.pop(0)
@@ -35,26 +36,23 @@ def test_one_slow_reading_does_not_put_off_the_next(monkeypatch):
         monkeypatch.setattr(pacing, name, lambda: now[0])
     pacer = pacing.Pacer()
     pacer.listeners.add("a probe")
+    return pacer, now
+
+
+def test_one_slow_reading_does_not_delay_the_next(monkeypatch):
+    costs = [1e-5, 1e-2, 1e-5]
+    pacer, now = pacer_whose_readings_take(monkeypatch, costs)
     for _ in range(3):
         pacer.at_step()
         now[0] += 0.01
     assert not costs
 
 
-def test_one_slow_reading_does_not_end_the_close_watch_of_a_device(monkeypatch):
-    now, costs = [0.0], [1e-4, 1.0, 1e-4, 1e-4]
-
-    def read():
-        now[0] += costs.pop(0)
-        return 0
-
-    monkeypatch.setattr(pacing, "_resident", read)
+def test_one_slow_reading_does_not_stop_the_readings_at_each_step_on_a_device(monkeypatch):
+    costs = [1e-4, 1.0, 1e-4, 1e-4]
     monkeypatch.setattr(pacing, "kinds_in_use", lambda: ["cuda"])
     monkeypatch.setattr(pacing, "sleep", lambda _: None)
-    for name in ("monotonic", "thread_time"):
-        monkeypatch.setattr(pacing, name, lambda: now[0])
-    pacer = pacing.Pacer()
-    pacer.listeners.add("a probe")
+    pacer, _ = pacer_whose_readings_take(monkeypatch, costs)
     for _ in range(4):
         pacer.at_step()
     assert not costs

@@ -39,7 +39,7 @@ def test_numbers_of_an_error(message):
     assert refusal_of(refused_error(RuntimeError(message))) == REFUSALS[message]
 
 
-def test_only_an_error_that_passes_it_on_counts():
+def test_memory_error_counts_as_a_cause_but_not_as_a_context():
     passed_on, handled = ValueError(), ValueError()
     passed_on.__cause__ = handled.__context__ = MemoryError()
     assert (refused_error(passed_on), refused_error(handled)) == (passed_on.__cause__, None)
@@ -78,7 +78,7 @@ def test_outdated_variables_are_set_before_they_are_read():
 
 
 def test_batch_notes_are_few_and_run_none_of_the_jobs_code():
-    class Touchy(dict):
+    class RaisesOnItems(dict):
         def items(self):
             raise AssertionError
 
@@ -86,7 +86,7 @@ def test_batch_notes_are_few_and_run_none_of_the_jobs_code():
         def __torch_function__(self, *_, **__):
             raise AssertionError
 
-    notes, batch = BatchNotes(), Touchy(ids=torch.ones(2, 3))
+    notes, batch = BatchNotes(), RaisesOnItems(ids=torch.ones(2, 3))
     with Mode():
         for _ in range(100_000):
             notes.at_step()

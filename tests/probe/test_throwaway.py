@@ -29,7 +29,7 @@ def test_changes_and_output_do_not_reach_the_process(capfd):
         (lambda: 1 / 0, "ZeroDivisionError"),
     ],
 )
-def test_fault_in_the_copy_costs_only_the_answer(fault, complaint):
+def test_crash_hang_or_error_in_the_copy_raises_copy_failed(fault, complaint):
     with pytest.raises(CopyFailed, match=complaint):
         run_in_copy(fault)
 

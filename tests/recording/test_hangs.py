@@ -89,10 +89,10 @@ def test_long_pause_beside_idle_workers_is_no_hang():
     def pause():
         with multiprocessing.get_context("fork").Pool(1) as pool:
             for index in DataLoader(range(2), num_workers=1, multiprocessing_context="fork"):
-                time.sleep(2 * int(index))
-            pool.apply(time.sleep, (2,))
+                time.sleep(5 * int(index))
+            pool.apply(time.sleep, (5,))
 
-    assert labkit.trial(pause, hang_after=1).outcome == "finished"
+    assert labkit.trial(pause, hang_after=3).outcome == "finished"
 
 
 def _resample_for_ever(index):

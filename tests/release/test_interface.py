@@ -1,6 +1,6 @@
 """What 0.1.0 made public. A later version may add to it, but not remove, rename, reorder or change a default.
 
-If a test here fails, mend the code and not the test. Only public names are used, so private ones can move.
+If a test here fails, fix the code and not the test. Only public names are used, so private ones can move.
 """
 
 import inspect
@@ -23,13 +23,9 @@ import labkit
 from labkit import course
 from labkit.cli.main import build_parser, main
 
+pytestmark = pytest.mark.usefixtures("empty_state_folder")
 HERE = Path(__file__).parent
 FIXTURES = HERE.with_name("fixtures")
-
-
-@pytest.fixture(autouse=True)
-def _own_state_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
 
 def _missing(names, present):

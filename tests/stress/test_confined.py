@@ -2,9 +2,9 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import platform
+import resource
 import shutil
 import socket
 import struct
@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import LABKIT
+from support import LABKIT, load_if_saved, wait_until
 
 import labkit
 from labkit.probe.channel import Channel
@@ -50,7 +50,7 @@ def _refuse_ptrace():
 
 
 @pytest.fixture
-def ordinary(shell):
+def run_unprivileged(shell):
     """Runs a command as a user who is not root, and cannot ptrace."""
     prefix = []
     if os.geteuid() == 0:
@@ -70,20 +70,22 @@ def ordinary(shell):
         yield run
 
 
-def test_leak_and_hang_are_diagnosed_without_root_or_ptrace(shell, ordinary):
+def test_leak_and_hang_are_diagnosed_without_root_or_ptrace(shell, run_unprivileged):
     shell.script(LEAK_THEN_HANG)
-    result = ordinary(*LABKIT, "run", "--json", "out.json", "--hang-after", 3, "--stop-on-hang", "train.py")
+    result = run_unprivileged(
+        *LABKIT, "run", "--json", "out.json", "--hang-after", 3, "--stop-on-hang", "train.py"
+    )
     assert result.returncode == 137, result.stderr
-    report = json.loads((shell.folder / "out.json").read_text())
+    report = shell.read_json("out.json")
     hang, leak = report["findings"]
     assert (hang["source"], leak["holder"]) == ("threading.Event().wait()", "kept")
     assert report["hang"]["stuck"][0]["native_stack"] == []
 
 
-def test_read_only_temporary_folder_is_explained_and_the_trial_runs(shell, ordinary):
+def test_read_only_temporary_folder_is_explained_and_the_trial_runs(shell, run_unprivileged):
     (shell.folder / "locked").mkdir(0o555)
     shell.script("import labkit\nprint(labkit.trial(lambda: sum(labkit.SharedList(range(99_999)))).value)")
-    result = ordinary(sys.executable, "train.py", TMPDIR=str(shell.folder / "locked"))
+    result = run_unprivileged(sys.executable, "train.py", TMPDIR=str(shell.folder / "locked"))
     assert result.stdout.split() == [str(sum(range(99_999)))], result.stderr
     assert "read-only or full" in result.stderr and "Set TMPDIR" in result.stderr
 
@@ -96,9 +98,12 @@ def test_full_disk_is_explained_and_the_job_goes_on(shell):
 
 
 def test_file_that_stops_fitting_keeps_its_last_whole_version(shell):
-    shell.script("import time; time.sleep(6); print('done')")
-    result = shell.run(*LABKIT, "run", "--save", "run.json", "train.py", program=["prlimit", "--fsize=5000"])
-    assert (result.stdout, result.returncode) == ("done\n", 0) and "could not be saved" in result.stderr
+    shell.script("input(); print('done')")
+    job = shell.start("run", "--save", "run.json", "train.py")
+    wait_until(lambda: (saved := load_if_saved(shell.folder / "run.json")) and saved.trace.samples)
+    resource.prlimit(job.pid, resource.RLIMIT_FSIZE, (100, 100))
+    stdout, stderr = job.communicate("\n", timeout=120)
+    assert (stdout, job.returncode) == ("done\n", 0) and "could not be saved" in stderr
     assert labkit.load(shell.folder / "run.json").trace.samples
     assert sorted(path.name for path in shell.folder.iterdir()) == ["run.json", "train.py"]
 

@@ -50,7 +50,7 @@ def _worker(processes):
     return next(process for process in processes if is_loader_worker(process.pid))
 
 
-def _assert_tidy(processes, folder, outcome):
+def _assert_all_ended_and_run_saved(processes, folder, outcome):
     wait_until(lambda: not any(map(is_alive, processes)))
     run = labkit.load(folder / "run.json")
     assert run.outcome == outcome and run.trace.samples and run.report.summary
@@ -61,17 +61,17 @@ def _assert_tidy(processes, folder, outcome):
     [
         pytest.param(lambda processes: _worker(processes).parent(), "killed", id="job"),
         pytest.param(_worker, "error", id="worker"),
-        pytest.param(lambda processes: processes[0], "running", id="sampler"),
+        pytest.param(lambda processes: processes[0], "running", id="labkit"),
     ],
 )
 def test_under_labkit_run(shell, folders, choose, outcome):
     for shell.folder, delay in folders:
         shell.script(LOOP + "train()")
         top = psutil.Process(shell.start("run", "--save", "run.json", "train.py").pid)
-        _assert_tidy(_kill(top, shell.folder, delay, choose), shell.folder, outcome)
+        _assert_all_ended_and_run_saved(_kill(top, shell.folder, delay, choose), shell.folder, outcome)
 
 
-def test_job_outlives_its_monitors_sampler(shell, folders):
+def test_job_outlives_its_monitors_sidecar(shell, folders):
     for shell.folder, delay in folders:
         shell.script(MONITORED)
         job = shell.start("train.py", program=[sys.executable])
@@ -80,7 +80,7 @@ def test_job_outlives_its_monitors_sampler(shell, folders):
         )
         (shell.folder / "enough").touch()
         assert "labkit could not finish recording" in job.communicate(timeout=120)[1] and job.returncode == 0
-        _assert_tidy(processes, shell.folder, "running")
+        _assert_all_ended_and_run_saved(processes, shell.folder, "running")
 
 
 def test_kernel(folders):
@@ -88,7 +88,7 @@ def test_kernel(folders):
         kernel = Kernel(folder)
         try:
             kernel.start(MONITORED)
-            _assert_tidy(
+            _assert_all_ended_and_run_saved(
                 _kill(kernel.process, folder, delay, lambda processes: processes[0]), folder, "killed"
             )
             assert not list(kernel.temporary.glob("labkit-*"))

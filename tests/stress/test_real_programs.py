@@ -3,10 +3,10 @@
 import importlib.util
 import os
 import shutil
-import socket
 
 import pytest
-from harm.harness import HERE, WAYS, Twins, assert_unharmed
+from harm.harness import HERE, WAYS, ProgramRunner, assert_unharmed
+from support import skip_or_fail_in_ci, torchrun_flags
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -21,26 +21,17 @@ STEPS = {
 }
 NEEDS = {"with_trainer": ("transformers", "accelerate"), "with_lightning": ("lightning",)}
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-# A TCP store would listen on every interface, so the launcher uses a file, outside the compared folder.
-TORCHRUN = (
-    *("-m", "torch.distributed.run", "--nnodes", 1, "--nproc-per-node", 2, "--local-addr", "127.0.0.1"),
-    *("--rdzv-backend", "c10d", "--rdzv-endpoint", "../launchers", "--rdzv-conf", "store_type=file"),
-)
+# The launchers meet outside the folder that is compared.
+TORCHRUN = ("-m", "torch.distributed.run", *torchrun_flags(2, meeting="../launchers"))
 
 
 @pytest.fixture(autouse=True)
-def _environment(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])  # loopback
+def _environment(tmp_path, monkeypatch, loopback_only):
     # Each run traces and generates code anew. They share only the builds of identical C++.
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     monkeypatch.setenv("TORCHINDUCTOR_FX_GRAPH_CACHE", "0")
     monkeypatch.setenv("TORCHINDUCTOR_AUTOGRAD_CACHE", "0")
     monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")  # they would be left in /tmp
-
-
-def go_without(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
 def fetch_model():
@@ -51,18 +42,18 @@ def fetch_model():
         for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
             file = hf_hub_download(MODEL, name)
     except Exception as error:
-        go_without(f"{MODEL} ({error})")
+        skip_or_fail_in_ci(f"needs {MODEL} ({error})")
     return os.path.dirname(file)
 
 
 @pytest.mark.parametrize("name", STEPS)
 def test_results_are_bit_identical(name, tmp_path, full_size, capsys):
     if missing := [library for library in NEEDS.get(name, ()) if not importlib.util.find_spec(library)]:
-        go_without(", ".join(missing))
+        skip_or_fail_in_ci(f"needs {', '.join(missing)}")
     if name == "with_inductor" and not shutil.which(os.environ.get("CXX", "g++")):
-        go_without("g++")
+        skip_or_fail_in_ci("needs g++")
     steps = STEPS[name][full_size]
-    twins = Twins(
+    runner = ProgramRunner(
         tmp_path,
         HERE / f"real/{name}.py",
         steps,
@@ -72,7 +63,7 @@ def test_results_are_bit_identical(name, tmp_path, full_size, capsys):
     )
     ways = WAYS if full_size else ("run",)
     # The plain run is last, so that the C++ compiler is started under labkit.
-    results = {way: twins.run(way) for way in (*ways, "plain")}
+    results = {way: runner.run(way) for way in (*ways, "plain")}
     with capsys.disabled():
         figures = [f"{way} {result.seconds:.0f} s, {result.looks} looks" for way, result in results.items()]
         print(f"\n{name}, {steps} steps: {'; '.join(figures)}")

@@ -10,7 +10,7 @@ MAPPING = "Rss: 30 kB\nPss: 20 kB\nPrivate_Clean: 1 kB\nPrivate_Dirty: 5 kB\nAno
 @pytest.mark.parametrize(
     ("smaps", "share", "private"), [(MAPPING * 2, 40 * 1024, 10 * 1024), (None, 60 * 1024, None)]
 )
-def test_smaps_and_then_rss_stand_in(tmp_path, smaps, share, private):
+def test_falls_back_to_smaps_and_then_to_rss(tmp_path, smaps, share, private):
     (tmp_path / "7").mkdir()
     (tmp_path / "7/status").write_text("Name:\tpython\nVmRSS:\t60 kB\n")
     if smaps:

@@ -79,7 +79,7 @@ def test_mig_instances_are_asked_one_by_one(answer):
     assert [(use.pid, use.bytes) for use in read_gpus()[0].uses] == [(10, None), (11, 5)]
 
 
-def test_lists_are_joined_with_the_holders_of_device_files(answer, monkeypatch):
+def test_driver_lists_are_merged_with_processes_that_have_a_device_open(answer, monkeypatch):
     answer("DeviceGetComputeRunningProcesses", _entries(p9000010=7, p9000012=9))
     answer("DeviceGetGraphicsRunningProcesses", _entries(p9000010=7, p9000011=None))
     worker = {"name": "pt_data_worker", "pipes": {"pipe:[1]": 2, "pipe:[2]": 2}}

@@ -14,6 +14,7 @@ def train(rank):
     for batch in torch.utils.data.DataLoader(torch.randn(64, 8), 16):
         model(batch).sum().backward()
     distributed.barrier()
+    del model
     distributed.destroy_process_group()
 
 

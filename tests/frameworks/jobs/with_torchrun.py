@@ -32,4 +32,5 @@ if rank == 0:  # a long validation, which the other rank waits for
     for _ in DataLoader(range(60 if fault == "none" else 0)):
         time.sleep(0.1)
 distributed.barrier()
+del model  # it keeps the group, whose threads must be gone before the interpreter ends
 distributed.destroy_process_group()

@@ -33,19 +33,21 @@ def long_chain():
 def saved_tensors():
     """Reading what a node has saved runs the job's hook. So does asking a subclass for its size."""
 
-    def record(event):
+    def log_event(event):
         with open("events", "a") as file:
             print(event, file=file)
 
     class Recording(torch.Tensor):
         @classmethod
         def __torch_function__(cls, function, types, args=(), kwargs=None):
-            record(function.__name__)
+            log_event(function.__name__)
             return super().__torch_function__(function, types, args, kwargs)
 
     weight = torch.randn(100_000, requires_grad=True)
     kept = [torch.ones(1_000_000).as_subclass(Recording)]
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: [tensor], lambda box: record(0) or box[0]):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: [tensor], lambda box: log_event(0) or box[0]
+    ):
         for _ in range(50):
             kept += [weight.sin().sum(), work()]
     sum(kept[1::2]).backward()

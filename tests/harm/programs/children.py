@@ -8,22 +8,22 @@ import subprocess
 from scaffold import job, work
 
 
-def record(event):
+def log_event(event):
     with open("events", "a") as file:
         print(event, file=file)
 
 
 def main():
-    os.register_at_fork(before=lambda: record("fork"), after_in_child=lambda: record("child"))
-    signals, kept, strangers = [], [], 0
+    os.register_at_fork(before=lambda: log_event("fork"), after_in_child=lambda: log_event("child"))
+    signals, kept, unexpected_children = [], [], 0
     signal.signal(signal.SIGCHLD, lambda *_: signals.append(None))
     for _ in range(75):
         kept.append(work())
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, os.WNOHANG)
-            strangers += 1
-    print("SIGCHLD:", len(signals), "other children:", strangers > 0)
-    if strangers:
+            unexpected_children += 1
+    print("SIGCHLD:", len(signals), "other children:", unexpected_children > 0)
+    if unexpected_children:
         return  # os.wait() would never end
 
     codes = []

@@ -9,26 +9,26 @@ import weakref
 from scaffold import job, work
 
 
-def record(event):
+def log_event(event):
     """In a file, where even a copy of the process would leave its mark."""
     with open("events", "a") as file:
         print(event, threading.current_thread().name, file=file)
 
 
-class Mortal:
+class LogsWhenFreed:
     def __init__(self, name):
         self.name, self.weight = name, bytearray(100_000)
 
     def __del__(self):
-        record(f"freed {self.name}")
+        log_event(f"freed {self.name}")
 
 
-def recording(base, *names):
-    """A subclass that records each call of these methods."""
+def logging_calls(base, *names):
+    """A subclass that logs each call of these methods."""
 
     def method(name):
         def call(*arguments):
-            record(f"{base.__name__}.{name}")
+            log_event(f"{base.__name__}.{name}")
             return getattr(base, name)(*arguments)
 
         return call
@@ -40,13 +40,13 @@ def main():
     gc.collect()
     gc.disable()
     common = ("__getattribute__", "__sizeof__", "__repr__", "__eq__")
-    shy = [
-        recording(object, *common)(),
-        recording(list, *common, "__len__", "__iter__", "__getitem__")([bytes(2_000_000)]),
-        recording(dict, *common, "__len__", "__iter__", "items", "values")(key=bytes(2_000_000)),
-        (record("generator advanced") for _ in range(3)),
+    logging_objects = [
+        logging_calls(object, *common)(),
+        logging_calls(list, *common, "__len__", "__iter__", "__getitem__")([bytes(2_000_000)]),
+        logging_calls(dict, *common, "__len__", "__iter__", "items", "values")(key=bytes(2_000_000)),
+        (log_event("generator advanced") for _ in range(3)),
     ]
-    garbage = Mortal("garbage")
+    garbage = LogsWhenFreed("garbage")
     garbage.itself, garbage.folder = garbage, tempfile.TemporaryDirectory(dir=".")
     folder, uncollected = garbage.folder.name, weakref.ref(garbage)
     del garbage
@@ -55,14 +55,14 @@ def main():
     with open("buffered", "w") as buffered:
         for step in range(110):
             buffered.write(f"{step}\n")
-            mortal = Mortal(step)
-            weakref.finalize(mortal, record, f"finalized {step}")
-            reference = weakref.ref(mortal)
+            short_lived = LogsWhenFreed(step)
+            weakref.finalize(short_lived, log_event, f"finalized {step}")
+            reference = weakref.ref(short_lived)
             kept.append(work())
-            del mortal
+            del short_lived
             late += reference() is not None
     print("freed late:", late, "collector on:", gc.isenabled(), "frozen:", gc.get_freeze_count())
-    print("garbage untouched:", uncollected() is not None, os.path.isdir(folder), len(shy))
+    print("garbage untouched:", uncollected() is not None, os.path.isdir(folder), len(logging_objects))
     uncollected().folder.cleanup()
     gc.collect()
 

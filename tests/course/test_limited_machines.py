@@ -2,9 +2,9 @@
 
 import os
 import sys
-from pathlib import Path
 
 import pytest
+from support import lesson_twin
 
 import labkit
 from labkit import course
@@ -12,7 +12,6 @@ from labkit.course.recordings import replayed_runs
 from labkit.system import abilities
 from labkit.views.figure import Plotter
 
-SOURCE = Path(__file__).parents[2] / "notebooks" / "source"
 STUDENT = """
 import os, sys, tempfile, time, labkit
 
@@ -35,7 +34,7 @@ def _no_replay_afterwards():
     replayed_runs.clear()
 
 
-def test_lesson_halves_itself_in_a_small_seat(monkeypatch, capsys):
+def test_lesson_halves_its_sizes_when_memory_is_low(monkeypatch, capsys):
     monkeypatch.setenv("MEM_LIMIT", "1300000000")
     assert course.fit_to_memory() == (0.5, 900_000_000)
     assert "half the sizes" in capsys.readouterr().out
@@ -61,7 +60,7 @@ def test_without_pss_the_reason_is_given_and_runs_are_labelled_recordings(monkey
 @pytest.mark.slow
 @pytest.mark.parametrize("lesson", ["01", "02", "06"])
 def test_replayed_lesson_goes_on_to_its_end_without_a_trial(shell, lesson):
-    (twin,) = SOURCE.glob(f"{lesson}_*.py")
+    twin = lesson_twin(lesson)
     shell.script(f"import labkit.api.trial\ndel labkit.api.trial.ForkedCall\n{twin.read_text()}")
     result = shell.run("train.py", program=[sys.executable], env=os.environ | {"LABKIT_REPLAY": "1"})
     assert result.returncode == 0 and "A recording of a real run" in result.stderr, result.stderr
