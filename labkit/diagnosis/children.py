@@ -31,9 +31,8 @@ def child_accounts(trace: Trace, by_worker: dict[int, Series], large: int) -> It
     yield from _processes(trace)
     containers = _containers(trace) if by_worker else []
     for pid, seen in by_worker.items():
-        samples, sizes, rank = [pair[0] for pair in seen], [pair[1].memory for pair in seen], seen[0][1].rank
-        # New memory is both private and anonymous, so this leaves the inherited pages that became private.
-        copied = highs((size.private or 0) - (size.anonymous or 0) - (size.shmem or 0) for size in sizes)
+        rank = seen[0][1].rank
+        samples, copied = _copied_since_fork(seen)
         is_beyond_start_up = copied[-1] >= policy.WORKER_START_UP_BYTES
         if trend := find_trend(trace, samples, copied, policy.LARGE_BYTES[0], is_beyond_start_up):
             # Before the fork it may have had a temporary name, such as self.paths.
@@ -56,6 +55,23 @@ def child_accounts(trace: Trace, by_worker: dict[int, Series], large: int) -> It
         trend = new_memory(trace, seen, policy.UNATTRIBUTED * large)
         if trend and trend.amount > policy.WITH_GAPS * sum(held):
             yield Account("unattributed", "memory", trend, trend.amount, pid, rank, True)
+
+
+def _copied_since_fork(seen: Series) -> tuple[list[Sample], list[float]]:
+    """The inherited bytes that have become private, starting with a 0 for the fork.
+
+    A fast worker copies most of them before its first sample. If no probe saw the fork, those are missed.
+    """
+    first_sample, first = seen[0]
+    sizes = [worker.memory for _, worker in seen]
+    # New memory is both private and anonymous, so it does not change this figure.
+    still_shared = [(size.anonymous or 0) + (size.shmem or 0) - (size.private or 0) for size in sizes]
+    inherited = first.inherited or still_shared[0]
+    # Pages that the worker frees are no longer shared either, but they do not become private.
+    copied = [
+        min(inherited - left, size.private or 0) for left, size in zip(still_shared, sizes, strict=True)
+    ]
+    return [first_sample, *(sample for sample, _ in seen)], highs([0, *copied])
 
 
 def _processes(trace: Trace) -> Iterator[Account]:

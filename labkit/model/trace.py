@@ -79,6 +79,7 @@ class ProcessSample:
     worker: int | None = None  # its id, if it is a DataLoader worker
     activity: Activity = "unknown"
     rank: int | None = None  # in a distributed job; a worker has its trainer's
+    inherited: int | None = None  # its anonymous memory when it was forked, all shared with its parent then
 
 
 @dataclass(frozen=True, slots=True)

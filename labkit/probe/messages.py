@@ -22,6 +22,7 @@ class Greeting:
     folders: Folders
     rank: int | None = None
     world_size: int | None = None
+    inherited: int | None = None  # bytes of anonymous memory at the fork
 
 
 @dataclass(frozen=True)

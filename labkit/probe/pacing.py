@@ -55,7 +55,7 @@ class Pacer:
         if monotonic() < self._read_at or not self.listeners:
             return
         before = thread_time()
-        level, kinds = _resident() + sum(map(allocated_on, self.devices)), kinds_in_use()
+        level, kinds = anonymous_bytes() + sum(map(allocated_on, self.devices)), kinds_in_use()
         latest = thread_time() - before
         # One slow reading, as with a garbage collection in it, must not leave a fast leak unwatched.
         cost, self._cost = min(latest, self._cost), latest
@@ -78,8 +78,8 @@ class Pacer:
             page.values[WANTS_LOOK] = 0
 
 
-def _resident() -> int:
-    """Without files and shared memory. It is 0 where there is no /proc."""
+def anonymous_bytes() -> int:
+    """Resident memory, without files and shared memory. It is 0 where there is no /proc."""
     text = (ctypes.c_char * 200)()
     if (descriptor := _libc.open(b"/proc/self/statm", os.O_RDONLY | os.O_CLOEXEC)) < 0:
         return 0

@@ -32,6 +32,7 @@ class ProcessRole:
     lost_threads: tuple[str, ...] | None = None  # the parent's; None unless the process is a fork
     is_whole_process: bool = True  # as opposed to a block that is monitored
     is_root: bool = False  # it is the process that the recording was started for
+    inherited: int | None = None  # bytes of anonymous memory at the fork
 
 
 class Probe:
@@ -54,6 +55,7 @@ class Probe:
             role.is_child,
             own_folders(),
             *rank_and_world_size(),
+            inherited=role.inherited,
         )
         self._connect()
 

@@ -11,7 +11,7 @@ from typing import Any
 from . import lost_threads
 from .counters import WORKER_NUMBER, page
 from .dumps import dumps
-from .pacing import Pacer
+from .pacing import Pacer, anonymous_bytes
 from .patches import AfterImports, Function, Patch, wrapped
 from .probe import Probe, ProcessRole
 from .steps import StepHooks
@@ -107,8 +107,12 @@ class _Process:
         if self._hooks:
             self._hooks.backward_passes, self._hooks.pacer, self._hooks.pending_calls = 0, Pacer(), []
         caller = sys._getframe().f_back
-        if caller is None or caller.f_code.co_name != "_execute_child":  # subprocess runs a program next
-            self.join(addresses, ProcessRole(is_child=True, lost_threads=self._threads_at_fork))
+        runs_a_program_next = caller is not None and caller.f_code.co_name == "_execute_child"  # subprocess
+        if addresses and not runs_a_program_next:
+            role = ProcessRole(
+                is_child=True, lost_threads=self._threads_at_fork, inherited=anonymous_bytes() or None
+            )
+            self.join(addresses, role)
 
     def _hook_children(self, module: Any) -> None:
         self._undo.callback(Patch.around(module.BaseProcess, "_bootstrap", self._bootstrap).remove)

@@ -53,12 +53,15 @@ class Sampler:
         found = {pid: reading for pid, reading in readings.items() if reading}
         workers = {pid: link.worker for pid, link in links.items()}
         ranks = {pid: link.rank for pid, link in links.items()}
+        inherited = {pid: link.greeting.inherited for pid, link in links.items()}
         if self._by_name:
             workers = {pid: number for number, pid in enumerate(filter(is_loader_worker, others))}
         else:
             self._note_unprobed(found, links)
         processes = tuple(
-            ProcessSample(pid, reading.memory, workers.get(pid), activity_of(pid), ranks.get(pid))
+            ProcessSample(
+                pid, reading.memory, workers.get(pid), activity_of(pid), ranks.get(pid), inherited.get(pid)
+            )
             for pid, reading in found.items()
         )
         mapped = sum(reading.shared for reading in found.values())

@@ -2,7 +2,9 @@
 
 import gc
 import itertools
+import os
 import shutil
+import time
 
 import pytest
 import torch
@@ -34,6 +36,18 @@ def test_cause_on_other_versions_of_python_and_torch(shell, python, cause):
     options = "--save", "run.json", "--hang-after", HANG_AFTER[cause], "--stop-on-hang"
     shell.run("run", *options, python, "jobs.py", cause)
     jobs.assert_explained(labkit.load(shell.folder / "run.json").report, cause)
+
+
+def test_pages_that_a_worker_copied_before_its_first_sample_are_counted():
+    def read_names():
+        names = [f"{index:0150}" for index in range(600_000)]
+        # This runs before the process becomes a worker, so no sample of a worker can precede it.
+        os.register_at_fork(after_in_child=lambda: sum(map(len, names)))
+        for _ in jobs.read(range(150)):
+            time.sleep(0.015)
+
+    (finding,) = labkit.trial(read_names).report.findings
+    assert (finding.cause, finding.holder) == ("worker-copy-on-write", "names")
 
 
 def test_two_leaks_give_two_findings_with_their_sizes_and_a_forecast():

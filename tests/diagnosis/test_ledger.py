@@ -9,7 +9,7 @@ from support import MB
 from labkit.diagnosis.diagnose import diagnose
 from labkit.diagnosis.ledger import split_growth
 from labkit.model.frame import Frame
-from labkit.model.holdings import DeviceLevel, Uses
+from labkit.model.holdings import DeviceLevel, Holding, Uses
 from labkit.model.source import Span, Store
 from labkit.model.trace import DeviceSample, GrowthLine, Memory, ProcessSample, Sample, Trace
 
@@ -145,6 +145,29 @@ def test_holder_that_some_looks_do_not_see_is_released_only_if_memory_was_freed(
         )
 
     assert [finding.holder for finding in diagnose(run_of(map(at, STEPS))).findings] == holders
+
+
+def run_of_forked_worker(first_seen_at, copied, freed=0):
+    """`copied` is a function from the step to MB. The worker frees `freed` MB of its inheritance at once."""
+    paths = Holding("paths", "dataset.paths", role="dataset", objects=80 * MB, object_count=500_000)
+
+    def sample(step):
+        size = Memory(500 * MB, (500 - freed) * MB, private=copied(step) * MB)
+        workers = (ProcessSample(7, size, 0, inherited=500 * MB),) if step >= first_seen_at else ()
+        return Sample(step, (step, 0, 0, 0), BASE, (ProcessSample(1, Memory(BASE)), *workers))
+
+    return Trace(outcome="finished", samples=tuple(map(sample, range(101))), censuses=(look(1, paths),))
+
+
+@pytest.mark.parametrize("first_seen_at", [0, 20, 35, 90])
+def test_copies_are_counted_from_the_fork_however_late_the_first_sample_is(first_seen_at):
+    (finding,) = diagnose(run_of_forked_worker(first_seen_at, lambda step: min(2 * step, 80))).findings
+    assert finding.holder == "dataset.paths" and "each has copied 80 MB" in finding.evidence
+
+
+@pytest.mark.parametrize(("copied", "freed"), [(30, 0), (10, 200)])
+def test_worker_that_only_starts_or_frees_what_it_inherited_is_not_blamed(copied, freed):
+    assert diagnose(run_of_forked_worker(20, lambda _: copied, freed)).findings == ()
 
 
 def run_of_worker(gained, held, looks_at, every=1, **more):

@@ -31,7 +31,7 @@ def pacer_whose_readings_take(monkeypatch, costs):
         now[0] += costs.pop(0)
         return 0
 
-    monkeypatch.setattr(pacing, "_resident", read)
+    monkeypatch.setattr(pacing, "anonymous_bytes", read)
     for name in ("monotonic", "thread_time"):
         monkeypatch.setattr(pacing, name, lambda: now[0])
     pacer = pacing.Pacer()
