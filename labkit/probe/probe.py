@@ -46,6 +46,7 @@ class Probe:
         self._answering = threading.Lock()
         self._hooks = hooks
         self._is_cut_off = False
+        rank, world_size = rank_and_world_size() or (None, None)
         self._greeting = Greeting(
             os.getpid(),
             threading.get_ident(),
@@ -54,8 +55,9 @@ class Probe:
             role.lost_threads,
             role.is_child,
             own_folders(),
-            *rank_and_world_size(),
-            inherited=role.inherited,
+            rank,
+            world_size,
+            role.inherited,
         )
         self._connect()
 
