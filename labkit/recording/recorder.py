@@ -328,7 +328,9 @@ class Recorder:
         """A job that the system kills gets no last look, so looks near the limit take snapshots."""
         used = self._timeline.samples[-1].memory if self._timeline.samples else 0
         limit = min(self._settings.max_memory or math.inf, self._room.reachable if self._room else math.inf)
-        if not link.is_main or used < max(limit / 2, self._snapshot_level + _SNAPSHOT_SPACING * limit):
+        # A snapshot explains only its own step. A job that waits for a look has grown, and begins a new step.
+        is_due = link.wants_look or used >= self._snapshot_level + _SNAPSHOT_SPACING * limit
+        if not (link.is_main and is_due and used >= limit / 2):
             return None
         self._snapshot_level = used
         return "host"

@@ -1,6 +1,7 @@
 """Jobs that run out of host memory without a leak, from a real run to the finding."""
 
 import dataclasses
+import mmap
 import os
 import shutil
 import signal
@@ -106,6 +107,10 @@ def test_full_shared_memory_folder(shell):
 def test_job_that_is_killed_near_its_limit_is_explained_from_an_earlier_look(budget):
     def killed_in_forward():
         model = peak_jobs.layers(8, 32)
+        with mmap.mmap(-1, 300 * MB) as shared:  # an earlier step is as large, and gets a snapshot too
+            np.frombuffer(shared, np.uint8).fill(1)
+            for _ in DataLoader(range(2)):
+                outputs = model(torch.ones(40_000, 32))
         outputs = model(torch.ones(280_000, 32))
         for _ in DataLoader(range(1)):  # a step, at which a job that has grown waits for a look
             os.kill(os.getpid(), signal.SIGKILL)
