@@ -9,6 +9,8 @@ from labkit.diagnosis.ledger import Ledger
 
 Bound = Literal["capacity", "levelled", "released", "with-call", "replaced", "optimizer", "trickle", "slack"]
 
+_COLLECTORS = ("metric", "predictions", "attention-cache")  # they join each new result to the earlier ones
+
 
 def bound_of(account: Account, ledger: Ledger) -> Bound | None:
     trace, trend, holding = ledger.trace, account.trend, account.holding
@@ -28,7 +30,8 @@ def bound_of(account: Account, ledger: Ledger) -> Bound | None:
         return None if trend.is_leak and is_too_high else "capacity"
     if holding.role == "attention-cache" and not (account.is_graph or trace.ran_out):
         return "with-call"
-    if account.is_one_buffer and trend.rises < policy.REBUILDS:
+    is_known_to_pile_up = holding.role in _COLLECTORS or trend.rises >= policy.REBUILDS
+    if account.is_one_buffer and not is_known_to_pile_up:
         return has_stopped or (
             None if holding.place and builds_on_itself(holding.place.source) else "replaced"
         )

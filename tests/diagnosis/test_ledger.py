@@ -67,6 +67,14 @@ def test_backlog_is_a_finding_though_it_drains(role, causes):
     assert [finding.cause for finding in diagnose(run_of(looks)).findings] == causes
 
 
+@pytest.mark.parametrize("every", [3, 20])
+def test_predictions_in_one_tensor_are_a_finding_however_few_looks_saw_them(every):
+    one_tensor = {"tensor_count": 1, "role": "predictions"}
+    filling = [look(s, Holding("all", "all", tensors=2 * MB * s, **one_tensor)) for s in range(1, 102, every)]
+    run = run_of([*filling, *map(look, range(110, 250, 20))])
+    assert [finding.holder for finding in diagnose(run).findings] == ["all"]
+
+
 @pytest.mark.parametrize(
     ("waiting", "causes"),
     [
