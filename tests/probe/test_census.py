@@ -218,3 +218,49 @@ def test_census_in_the_middle_of_a_compilation_adds_no_guard():
     guards = list(shapes.guards)
     assert "traced" not in [holder.name for holder in labkit.holders()]
     assert shapes.guards == guards
+
+
+GARBAGE = """
+import gc, json, sys, torch
+from labkit.probe.census import taker
+from labkit.probe.census.looks import Looks
+from labkit.probe.throwaway import CopyFailed
+
+class Episode:
+    def __init__(self):
+        self.images, self.me = torch.ones(2_500_000), self
+
+gc.disable()
+broken, steps = sys.argv[1], eval(sys.argv[2])
+looks, working = Looks(), getattr(taker, broken)
+for step in range(20):
+    Episode()
+    setattr(taker, broken, None if step in steps else working)
+    try:
+        holdings = json.loads(looks.take().census).get("holdings", ())
+        print("G" if any(one.get("role") == "garbage" for one in holdings) else "-", end="")
+    except CopyFailed:
+        print("F", end="")
+"""
+
+
+def _looks_at_garbage(folder, broken, steps):
+    """A letter for each look: G if it saw the garbage, and F if it failed."""
+    (folder / "train.py").write_text(GARBAGE)
+    command = [sys.executable, "train.py", broken, repr(steps)]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300, check=True).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [(5,), (8,), (1, 3, 9, 13)])
+def test_looks_that_fail_by_chance_do_not_end_the_search_for_garbage(tmp_path, steps):
+    seen = _looks_at_garbage(tmp_path, "weigh_tree", steps)
+    assert seen.count("F") >= len(steps)
+    assert seen.count("G") >= 8, seen
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("search", ["survey_youngest", "heavy_library_names"])
+def test_search_that_always_fails_is_tried_less_and_less(tmp_path, search):
+    seen = _looks_at_garbage(tmp_path, search, range(20))
+    assert 1 <= seen.count("F") <= 5, seen  # without a delay, every second look would fail

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, Literal
 
 from ...model.frame import Frame
 from ...model.holdings import Census, Holding
@@ -44,6 +44,8 @@ _WORTH_A_SEARCH = 16_000_000
 _STEP_SWING = 4_000_000  # a small step's temporaries are there in some looks and not in others
 _MANY_DESCRIPTORS = 40
 
+_Search = Literal["survey", "libraries"]
+
 
 class CensusTaker:
     def __init__(self, lightest: int) -> None:
@@ -53,6 +55,7 @@ class CensusTaker:
         self._keys = DictKeys()
         self._library_names: list[LibraryName] = list(REGISTRIES)
         self._surveys_left = 0
+        self._suspects: set[_Search] = set()  # were due in a look that failed, and have not worked since
         self._cycle: tuple[str, Found] | None = None
         self._unexplained: list[float] = []  # its successive highs
         self._worth_a_search = _WORTH_A_SEARCH
@@ -70,9 +73,6 @@ class CensusTaker:
         focus: Focus | None,
     ) -> tuple[Census, bool]:
         """A census, and whether anything in it keeps growing."""
-        if follows_failure:  # the same searches would most likely fail again
-            self._worth_a_search *= 4
-            self._surveys_left = 0
         resident, mapped = gauges.resident_and_mapped()
         allocated = gauges.allocated or resident
         device = sum(level.allocated for level in gauges.devices)
@@ -81,7 +81,7 @@ class CensusTaker:
         code = JobCode(itertools.chain(*stacks), modules)
         groups = [*root_groups(stacks, modules), *more, *map(library_group, self._library_names)]
         tree, weigher = weigh_tree(groups, kinds, self._graphs, modules)
-        if self._surveys_left:
+        if self._surveys_left and self._may_try("survey", follows_failure):
             self._survey(tree, weigher, kinds, code)
         tree.nodes += thread_groups(weigher, kinds)
         nodes = results.notable(families(tree.nodes), self._lightest)
@@ -89,7 +89,8 @@ class CensusTaker:
         roots = [node.tally for node in tree.nodes if node.parent is None]
         held = sum(tally.total for tally in roots)
         is_unexplained = self._note_unexplained(allocated + device - held + sum(t.shared for t in roots))
-        if is_unexplained and not is_last and self._is_search_due():
+        is_due = is_unexplained and not is_last and self._is_search_due()
+        if is_due and self._may_try("libraries", follows_failure):
             self._search_libraries(tree, kinds)
         descriptors, spare_descriptors = gauges.open_and_spare_descriptors()
         census = Census(
@@ -158,6 +159,17 @@ class CensusTaker:
         # A search is slow, and two jumps may be no more than set-up.
         jumps = sorted(after - before for before, after in itertools.pairwise(self._unexplained))
         return sum(jumps[:-2]) >= self._worth_a_search
+
+    def _may_try(self, search: _Search, follows_failure: bool) -> bool:
+        """A look can fail by chance. So a search first waits for one look, and then for much more growth."""
+        if not follows_failure:
+            self._suspects.discard(search)  # this is remembered only if the look works
+            return True
+        if search in self._suspects:
+            self._worth_a_search *= 4
+            self._surveys_left = 0
+        self._suspects.add(search)
+        return False
 
     def _search_libraries(self, tree: Tree, kinds: Kinds) -> None:
         self._worth_a_search *= 4
