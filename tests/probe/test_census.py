@@ -146,10 +146,9 @@ print("freed")
 
 
 @pytest.mark.slow
-def test_chain_of_half_a_million_nodes_is_diagnosed_and_freed(tmp_path):
-    (tmp_path / "train.py").write_text(CHAIN)
-    command = [sys.executable, "-m", "labkit", "run", "train.py"]
-    job = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+def test_chain_of_half_a_million_nodes_is_diagnosed_and_freed(shell):
+    shell.script(CHAIN)
+    job = shell.run("run", "train.py")
     assert (job.returncode, job.stdout) == (0, "freed\n")
     assert "`total` keeps autograd graphs" in job.stderr
 
@@ -244,23 +243,24 @@ for step in range(20):
 """
 
 
-def _looks_at_garbage(folder, broken, steps):
+def _looks_at_garbage(shell, broken, steps):
     """A letter for each look: G if it saw the garbage, and F if it failed."""
-    (folder / "train.py").write_text(GARBAGE)
-    command = [sys.executable, "train.py", broken, repr(steps)]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300, check=True).stdout
+    shell.script(GARBAGE)
+    job = shell.run("train.py", broken, repr(steps), program=[sys.executable])
+    assert job.returncode == 0, job.stderr
+    return job.stdout
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("steps", [(5,), (8,), (1, 3, 9, 13)])
-def test_looks_that_fail_by_chance_do_not_end_the_search_for_garbage(tmp_path, steps):
-    seen = _looks_at_garbage(tmp_path, "weigh_tree", steps)
+def test_looks_that_fail_by_chance_do_not_end_the_search_for_garbage(shell, steps):
+    seen = _looks_at_garbage(shell, "weigh_tree", steps)
     assert seen.count("F") >= len(steps)
     assert seen.count("G") >= 8, seen
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("search", ["survey_youngest", "heavy_library_names"])
-def test_search_that_always_fails_is_tried_less_and_less(tmp_path, search):
-    seen = _looks_at_garbage(tmp_path, search, range(20))
+def test_search_that_always_fails_is_tried_less_and_less(shell, search):
+    seen = _looks_at_garbage(shell, search, range(20))
     assert 1 <= seen.count("F") <= 5, seen  # without a delay, every second look would fail
