@@ -1,7 +1,8 @@
 """Hold the job at a step until it has had a look, whenever it has gained much memory since the last one.
 
-So a leak gets the same looks whether it takes an hour or a tenth of a second. This runs on the job's own
-thread, and catches no exception: it could be one that the job's signal handler has raised.
+So a fast leak gets about the same looks as a slow one. One that ends within a second can get fewer, since
+`_DUTY` limits how often the size is read. This runs on the job's own thread, and catches no exception: it
+could be one that the job's signal handler has raised.
 """
 
 import ctypes

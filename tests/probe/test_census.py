@@ -1,6 +1,7 @@
 """A census changes nothing in the job."""
 
 import gc
+import math
 import multiprocessing
 import random
 import subprocess
@@ -17,6 +18,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import labkit
+from labkit.probe import pacing
 from labkit.probe.census import places
 from labkit.probe.census.looks import Looks
 from labkit.probe.census.taker import CensusTaker
@@ -184,6 +186,7 @@ def test_fault_in_a_census_is_reported_and_the_job_goes_on(monkeypatch):
 @pytest.mark.slow
 def test_finding_is_reported_without_a_line_if_the_line_search_fails(monkeypatch):
     monkeypatch.setattr(places, "line_of_holder", lambda *_: 1 / 0)
+    monkeypatch.setattr(pacing, "_DUTY", math.inf)  # so each gain waits for a look, however fast the loop is
     kept = []
     with labkit.monitor() as run:
         for _ in torch.utils.data.DataLoader(range(300)):
