@@ -2,12 +2,13 @@
 
 import collections
 import dataclasses
+import statistics
 from collections.abc import Iterator
 
 from labkit.diagnosis import policy
 from labkit.diagnosis.account import NOBODY, Account, gains_members, with_best_line
 from labkit.diagnosis.trend import Trend, find_trend, highs
-from labkit.model.holdings import Holding
+from labkit.model.holdings import Census, Holding
 from labkit.model.trace import ProcessSample, Sample, Trace
 
 Series = list[tuple[Sample, ProcessSample]]  # one worker in each sample that has it
@@ -29,28 +30,15 @@ def new_memory(trace: Trace, seen: Series, least: float, is_gradual: bool = Fals
 
 def child_accounts(trace: Trace, by_worker: dict[int, Series], large: int) -> Iterator[Account]:
     yield from _processes(trace)
-    containers = _containers(trace) if by_worker else []
+    containers = _largest_containers(trace) if by_worker else []
     for pid, seen in by_worker.items():
         rank = seen[0][1].rank
         samples, copied = _copied_since_fork(seen)
         is_beyond_start_up = copied[-1] >= policy.WORKER_START_UP_BYTES
         if trend := find_trend(trace, samples, copied, policy.LARGE_BYTES[0], is_beyond_start_up):
-            # Before the fork it may have had a temporary name, such as self.paths.
-            holding = max(
-                containers,
-                key=lambda c: (c[1].role == "dataset", c[0] >= samples[0].seconds, c[1].objects),
-                default=(0, NOBODY),
-            )[1]
-            yield Account(
-                "copied",
-                "memory",
-                trend,
-                trend.amount,
-                pid,
-                rank,
-                True,
-                with_line_from_any_census(holding, trace),
-            )
+            holding = _read_by_worker(containers, samples[0].seconds, samples[-1].seconds)
+            holding = with_line_from_any_census(holding, trace)
+            yield Account("copied", "memory", trend, trend.amount, pid, rank, True, holding)
         held = highs(census.held for census in trace.censuses if census.pid == pid)[-1:]
         trend = new_memory(trace, seen, policy.UNATTRIBUTED * large)
         if trend and trend.amount > policy.WITH_GAPS * sum(held):
@@ -99,20 +87,38 @@ def _processes(trace: Trace) -> Iterator[Account]:
     yield Account("holder", "processes", trend, max(last.memory - first.memory, 1), pid, holding=holding)
 
 
-def _containers(trace: Trace) -> list[tuple[float, Holding]]:
-    """The innermost holders of many objects, and when each was seen. One in a Dataset gets that role."""
-    found = []
-    for census in (census for census in trace.censuses if census.worker is None):
-        in_dataset, heavy = set(), {}
-        for holding in census.holdings:
-            if holding.role == "dataset" or holding.parent in in_dataset:
-                in_dataset.add(holding.key)
-                holding = dataclasses.replace(holding, role="dataset")
-            if holding.object_count >= policy.MANY_OBJECTS and holding.objects >= policy.LARGE_BYTES[0]:
-                heavy[holding.key] = holding
-        parents = {holding.parent for holding in heavy.values()}
-        found += [(census.seconds, holding) for key, holding in heavy.items() if key not in parents]
-    return found
+def _largest_containers(trace: Trace) -> list[tuple[float, Holding]]:
+    """The time of each census, and its largest container. If any is in a Dataset, only those count."""
+    found = [(census.seconds, _containers(census)) for census in trace.censuses if census.worker is None]
+    in_datasets = [(seconds, [one for one in seen if one.role == "dataset"]) for seconds, seen in found]
+    if any(seen for _, seen in in_datasets):
+        found = in_datasets
+    return [(seconds, max(seen, key=lambda one: one.objects)) for seconds, seen in found if seen]
+
+
+def _containers(census: Census) -> list[Holding]:
+    """The innermost holders of many objects. One in a Dataset gets that role."""
+    in_dataset, heavy = set(), {}
+    for holding in census.holdings:
+        if holding.role == "dataset" or holding.parent in in_dataset:
+            in_dataset.add(holding.key)
+            holding = dataclasses.replace(holding, role="dataset")
+        if holding.object_count >= policy.MANY_OBJECTS and holding.objects >= policy.LARGE_BYTES[0]:
+            heavy[holding.key] = holding
+    parents = {holding.parent for holding in heavy.values()}
+    return [holding for key, holding in heavy.items() if key not in parents]
+
+
+def _read_by_worker(containers: list[tuple[float, Holding]], start: float, end: float) -> Holding:
+    """The container that most looks saw while the worker ran, or else the one from a neighbouring look.
+
+    While a Dataset is built or freed, its list has a temporary name, such as self.paths.
+    """
+    during = [holding for seconds, holding in containers if start <= seconds <= end]
+    after = [holding for seconds, holding in containers if seconds > end]
+    seen = during or after[:1] or [holding for _, holding in containers[-1:]] or [NOBODY]
+    usual = statistics.mode(holding.key for holding in reversed(seen))  # in a tie, the latest
+    return max((holding for holding in seen if holding.key == usual), key=lambda holding: holding.objects)
 
 
 def with_line_from_any_census(holding: Holding, trace: Trace) -> Holding:

@@ -173,6 +173,25 @@ def test_copies_are_counted_from_the_fork_however_late_the_first_sample_is(first
     assert finding.holder == "dataset.paths" and "each has copied 80 MB" in finding.evidence
 
 
+@pytest.mark.parametrize(
+    "name_at",
+    [
+        pytest.param({5: "self.paths", 15: "dataset.paths"}, id="the worker's first sample comes late"),
+        pytest.param({21: "self.paths", 30: "dataset.paths"}, id="an early look arrives late"),
+        pytest.param({30: "dataset.paths", 40: "dataset.paths", 99: "loader.dataset.paths"}, id="clean-up"),
+        pytest.param({5: "self.paths", 101: "dataset.paths", 200: "test_set.paths"}, id="no look meanwhile"),
+    ],
+)
+def test_copied_list_has_the_name_that_it_had_while_the_worker_ran(name_at):
+    def paths(name):  # sizes are estimates, so a wrong name can be the largest
+        size = 80 * MB + (name != "dataset.paths")
+        return Holding(name, name, role="dataset", objects=size, object_count=500_000)
+
+    looks = tuple(look(second, paths(name)) for second, name in name_at.items())
+    trace = dataclasses.replace(run_of_forked_worker(20, lambda step: min(2 * step, 80)), censuses=looks)
+    assert [finding.holder for finding in diagnose(trace).findings] == ["dataset.paths"]
+
+
 @pytest.mark.parametrize(("copied", "freed"), [(30, 0), (10, 200)])
 def test_worker_that_only_starts_or_frees_what_it_inherited_is_not_blamed(copied, freed):
     assert diagnose(run_of_forked_worker(20, lambda _: copied, freed)).findings == ()
