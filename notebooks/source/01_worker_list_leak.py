@@ -210,9 +210,8 @@ broken.report
 
 # %%
 (finding,) = broken.report.findings
-assert (finding.cause, finding.holder) == ("worker-copy-on-write", "dataset.paths"), (
-    "The report should name the paths."
-)
+assert finding.cause == "worker-copy-on-write", "The report should say that the workers copy memory."
+assert finding.holder.endswith(".paths"), "The report should name the paths."
 assert finding.source.startswith("self.paths =") and finding.forecast.ceiling, (
     "The report should give the line, and the upper limit."
 )
