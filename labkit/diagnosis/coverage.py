@@ -42,6 +42,8 @@ def not_checked(trace: Trace, unjudged_in_workers: float, is_peak_explained: boo
         parts.append(
             f"growth of {format_size(unjudged)}, since labkit took too few looks at the variables to judge it"
         )
+    if trace.had_workers and not any(sample.workers for sample in trace.samples):
+        parts.append("the workers' memory, since no sample was taken while they ran")
     if trace.outcome in MAY_HAVE_HUNG and (idle := _seconds_since_last_step(trace)) >= policy.IDLE_SECONDS:
         parts.append(f"a hang of the main process, which made no step in the last {format_duration(idle)}")
     return tuple(parts)

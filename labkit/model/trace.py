@@ -226,6 +226,7 @@ class Trace:
     orphans: tuple[StuckProcess, ...] = ()  # workers whose parent was gone when the budget was exceeded
     waits: Waits | None = None  # if the job stood still at the end
     anatomy: Anatomy | None = None  # of the first steps, if it was asked for
+    had_workers: bool = False  # their probes tell this, even if no sample saw a worker
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:

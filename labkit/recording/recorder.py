@@ -141,6 +141,7 @@ class Recorder:
             waits=self._wait_watch.waits if end.outcome in MAY_HAVE_HUNG else None,
             anatomy=self._job.anatomy,
             growth_lines=self._growth_lines.lines,
+            had_workers=self._job.had_workers,
             unprobed=len(self._sampler.unprobed) if self._sampler else 0,
         )
 

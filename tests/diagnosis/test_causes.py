@@ -19,6 +19,7 @@ from labkit.diagnosis.causes import CAUSES
 from labkit.model.report import HANG_CAUSES
 from labkit.probe.census.garbage import survey_youngest
 from labkit.probe.census.kinds import Kinds
+from labkit.recording.sampler import Sampler
 
 pytestmark = pytest.mark.slow
 HANG_AFTER = dict.fromkeys(CAUSES, 60) | dict.fromkeys(HANG_CAUSES, 2)
@@ -48,6 +49,19 @@ def test_pages_that_a_worker_copied_before_its_first_sample_are_counted():
 
     (finding,) = labkit.trial(read_names).report.findings
     assert (finding.cause, finding.holder) == ("worker-copy-on-write", "names")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_workers_that_no_sample_saw_are_listed_as_not_checked(monkeypatch, workers):
+    measure = Sampler.measure
+
+    def only_without_workers(*arguments):  # as if the recorder got no CPU time while they ran
+        sample = measure(*arguments)
+        return None if sample and sample.workers else sample
+
+    monkeypatch.setattr(Sampler, "measure", only_without_workers)
+    report = labkit.trial(lambda: list(DataLoader(range(20), num_workers=workers))).report
+    assert any("the workers' memory" in part for part in report.not_checked) == bool(workers)
 
 
 def test_two_leaks_give_two_findings_with_their_sizes_and_a_forecast():
