@@ -347,7 +347,8 @@ def run_rank(rank, folder, make_loader, use_join):
     with model.join() if use_join else contextlib.nullcontext():
         for batch in make_loader(torch.randn(800, 16), rank):
             update(model, optimizer, batch)
-    distributed.barrier()  # no destroy_process_group(): with gloo, it can cause a hang when `model` is freed
+    distributed.barrier()
+    # We leave out destroy_process_group(). With gloo, it can cause a hang when `model` is freed.
 
 
 def train_on_two_ranks(make_loader=own_part, use_join=False):
