@@ -164,6 +164,9 @@ with labkit.monitor(label="in this kernel") as run:
 assert (run.outcome, run.trace.steps) == ("finished", 300), "The monitor should count all 300 steps."
 
 # %% [markdown]
+# The text under the plot says what labkit checked. After such a short run, it may also list some growth as "Not checked".
+# That is not a finding. It means that labkit needs a longer run to judge that growth.
+#
 # ## The lessons
 #
 # A training job can fail in three ways: its memory **grows**, it **does not fit**, or it **stands still**. You can take
