@@ -54,7 +54,7 @@ class Finding:
     origin: Origin | None = None  # if a library does the storing; `file` and `line` are then the call
     patch: str | None = None  # `edit` as a diff, if it cures the fault
     # These are for a job that ran out of memory without a leak.
-    phase: str | None = None  # loading, forward, backward, optimizer or evaluation
+    phase: str | None = None  # loading, forward, backward, optimizer, evaluation or other
     module: str | None = None
     tensors: tuple[Value, ...] = ()  # the largest
     batch: BatchShape | None = None

@@ -84,14 +84,14 @@ def joined_pieces(device):
 # With the cause, the holder and the phases that are right.
 JOBS = {
     deep_model: ("oversized-activations", "model[*]", ["forward"]),
-    column_minus_row: ("oversized-tensor", "error", ["loading", "evaluation"]),
+    column_minus_row: ("oversized-tensor", "error", ["loading", "other"]),
     wide_model: ("oversized-state", "model", ["backward", "optimizer"]),
     validation_with_autograd: ("needless-graph", "scores", ["evaluation"]),
     teacher_with_autograd: ("needless-graph", "teacher", ["forward"]),
     one_long_batch: ("outlier-batch", "inputs", ["forward"]),
     kept_checkpoint: ("duplicate-copy", "saved", ["loading", "evaluation"]),
-    last_result: ("duplicate-copy", "volume", ["loading", "evaluation"]),
-    joined_pieces: ("duplicate-copy", "pieces", ["loading", "evaluation"]),
+    last_result: ("duplicate-copy", "volume", ["loading", "other"]),
+    joined_pieces: ("duplicate-copy", "pieces", ["loading", "other"]),
 }
 
 

@@ -69,6 +69,24 @@ def test_numpy_names_the_shape_and_pairs_made_on_purpose_get_no_edit():
     assert finding.edit is None and "in pieces" in finding.fix
 
 
+@pytest.mark.parametrize(
+    ("has_model", "phase", "opening"),
+    [(True, "evaluation", "Out of memory in evaluation: "), (False, "other", "Out of memory: ")],
+)
+def test_only_a_job_with_a_model_is_said_to_be_in_evaluation(has_model, phase, opening):
+    @torch.no_grad()
+    def compare():
+        predict = torch.nn.Linear(1, 1) if has_model else torch.neg
+        for _ in DataLoader(range(3)):
+            predicted, prices = predict(torch.ones(2_000_000, 1)), torch.ones(2_000_000)
+        error = predicted - prices
+        print(error.sum().item())
+
+    (finding,) = labkit.trial(compare).report.findings
+    assert finding.phase == phase and finding.title.startswith(opening), finding.title
+    assert "gradient accumulation" not in finding.fix
+
+
 def test_batches_that_wait_in_shared_memory(budget):
     def consume_nothing():
         loader = DataLoader(

@@ -40,12 +40,13 @@ _CAUSES: tuple[tuple[str, Explain], ...] = (
     ("oversized-tensor", oversized_tensor.explain),
     ("oversized-activations", oversized_activations.explain),
 )
-_WHEN: dict[FailurePhase, str] = {
-    "loading": "while loading",
-    "forward": "in the forward pass",
-    "backward": "in the backward pass",
-    "optimizer": "in the optimizer's step",
-    "evaluation": "in evaluation",
+_OPENINGS: dict[FailurePhase, str] = {
+    "loading": "Out of memory while loading",
+    "forward": "Out of memory in the forward pass",
+    "backward": "Out of memory in the backward pass",
+    "optimizer": "Out of memory in the optimizer's step",
+    "evaluation": "Out of memory in evaluation",
+    "other": "Out of memory",
 }
 _ABOUT_OTHERS = ("occupied-device", "prefetch-backlog")  # these need no look at the failing step
 
@@ -89,7 +90,7 @@ def _finding(cause: str, found: Explanation, shortage: Shortage) -> Finding:
     tensors = [one for one in snapshot.tensors if one.bytes >= policy.LISTED_SHARE * shortage.need]
     return Finding(
         cause,
-        f"Out of memory {_WHEN[shortage.phase]}: {found.title}",
+        f"{_OPENINGS[shortage.phase]}: {found.title}",
         found.evidence,
         found.fix,
         found.edit,

@@ -1,6 +1,6 @@
 """Parameters, gradients and the optimizer's state do not fit."""
 
-from labkit.diagnosis.peaks.shortage import Explanation, Shortage
+from labkit.diagnosis.peaks.shortage import WITHOUT_BACKWARD, Explanation, Shortage
 from labkit.model.units import format_size
 
 _TWO_PER_PARAMETER = ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Adadelta", "Rprop")
@@ -8,7 +8,7 @@ _TWO_PER_PARAMETER = ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Adadelta", "
 
 def explain(shortage: Shortage) -> Explanation | None:
     uses, snapshot = shortage.uses, shortage.snapshot
-    trains = bool(snapshot.optimizer or uses.gradients) and shortage.phase != "evaluation"
+    trains = bool(snapshot.optimizer or uses.gradients) and shortage.phase not in WITHOUT_BACKWARD
     gradients = max(uses.gradients, snapshot.trainable * trains)
     optimizer = max(uses.optimizer, 2 * gradients * (snapshot.optimizer in _TWO_PER_PARAMETER))
     weights = uses.parameters + (shortage.temporaries if _is_making_model(shortage) else 0)

@@ -6,7 +6,7 @@ import math
 
 from labkit.diagnosis import policy
 from labkit.diagnosis.peaks.shapes import Expansion, Shapes
-from labkit.diagnosis.peaks.shortage import Explanation, Shortage
+from labkit.diagnosis.peaks.shortage import WITHOUT_BACKWARD, Explanation, Shortage
 from labkit.model.shortage import Computation, Value
 from labkit.model.units import format_shape, format_size
 
@@ -145,7 +145,7 @@ def _fix(shortage: Shortage) -> str:
         return f"Keep it on {where}, and take one batch at a time. Or store it in a smaller dtype."
     smaller = (
         " A smaller batch with gradient accumulation has the same effect."
-        if shortage.phase != "evaluation"
+        if shortage.phase not in WITHOUT_BACKWARD
         else ""
     )
     return _IN_PIECES + smaller

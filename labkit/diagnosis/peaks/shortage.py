@@ -12,7 +12,8 @@ from labkit.model.holdings import Census, Uses
 from labkit.model.shortage import Computation, Refusal, Side, Snapshot, Value
 from labkit.model.trace import STEP_UNITS, Trace
 
-FailurePhase = Literal["loading", "forward", "backward", "optimizer", "evaluation"]
+FailurePhase = Literal["loading", "forward", "backward", "optimizer", "evaluation", "other"]
+WITHOUT_BACKWARD = ("evaluation", "other")
 
 _CHECKPOINT_READERS = ("torch/serialization.py", "safetensors/")
 _LOADERS = ("from_pretrained", "load_state_dict", "_apply", "__init__", "_next_data")
@@ -125,7 +126,10 @@ class Shortage:
         is_loading = self.is_reading_checkpoint or not functions.isdisjoint(_LOADERS) or not self.trace.steps
         if (is_loading and not is_in_model) or self.refusal.resource == "/dev/shm":
             return "loading"
-        return "evaluation" if self.is_evaluating else "forward"
+        if not self.is_evaluating:
+            return "forward"
+        has_model = is_in_model or self.census.uses.parameters or self.snapshot.recorded
+        return "evaluation" if has_model else "other"
 
     @property
     def is_evaluating(self) -> bool:
