@@ -1,6 +1,5 @@
 """Answer the recorder's questions, on the probe's thread."""
 
-import contextlib
 import linecache
 import pickle
 import signal
@@ -92,9 +91,6 @@ class Answers:
         self._hooks.pacer.gains.note_look()  # or the next step would ask for the same look again
         side = question.short_side
         focus = Focus(side, self._hooks.batches.seen, self.failed) if side else None
-        if question.is_last:  # there will be no other
-            with contextlib.suppress(CopyFailed):
-                return self._looks.take(self.ended_frames, is_last=True, focus=focus)
         return self._looks.take(self.ended_frames, question.is_last, focus=focus)
 
 

@@ -6,10 +6,12 @@ a crash costs only the answer. The job waits, so it never holds two versions of 
 The steps around the copying are a chain of C calls. Python code between them could give the GIL away.
 """
 
+import _imp
 import contextlib
 import ctypes
 import functools
 import gc
+import importlib
 import itertools
 import mmap
 import operator
@@ -20,7 +22,8 @@ import struct
 import sys
 from _thread import start_new_thread
 from collections.abc import Callable, Iterator
-from time import monotonic, sleep
+from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder
+from time import monotonic, process_time, sleep, thread_time
 from typing import Any, NoReturn, TypeVar
 
 from ..model.errors import LabkitError
@@ -35,6 +38,7 @@ _TRIES = 3
 _MOST_BYTES = 32 << 20
 _MOST_SECONDS = 20.0
 _SILENCE_SECONDS = 1.5  # a copy is ended after this long without a heartbeat
+_LEAST_WORK_SECONDS = 0.001  # of CPU time, for a heartbeat
 _MOST_SLOWDOWN = 8
 _HEADER = struct.Struct("?Q")  # whether it worked, and the length of the answer or of the error text
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220, "ppc64le": 120}.get(os.uname().machine)
@@ -51,7 +55,7 @@ class CopyFailed(Exception):
 
 
 def run_in_copy(function: Callable[[], bytes]) -> bytes:
-    """What `function` returns in the copy. It must not import: a thread that is gone may hold that lock."""
+    """What `function` returns in the copy. It should take no lock: a thread that is gone may hold it."""
     job = os.getpid()
     # No signal may interrupt the wait.
     with signals_blocked(), mmap.mmap(-1, _MOST_BYTES) as answer, mmap.mmap(-1, 1) as has_alarm:
@@ -123,13 +127,16 @@ def _first_steps(has_alarm: mmap.mmap) -> list[Callable[[], object]]:
 
 
 def _send_heartbeats() -> None:
-    """Keep postponing the alarm. This stops if the copy, holding the GIL, waits for a lock for ever."""
+    """Postpone the alarm while the copy works. One that waits for a lock will wait for ever."""
     slowdown = 1.0
     with contextlib.suppress(OSError):  # on a busy machine, a healthy copy is also silent for longer
         slowdown = min(max(os.getloadavg()[0] / (os.cpu_count() or 1), 1), _MOST_SLOWDOWN)
-    deadline = monotonic() + _MOST_SECONDS * slowdown
+    deadline, worked_before = monotonic() + _MOST_SECONDS * slowdown, -1.0
     while monotonic() < deadline:
-        signal.setitimer(signal.ITIMER_REAL, _SILENCE_SECONDS * slowdown)
+        worked = process_time() - thread_time()  # by the copy's other thread
+        if worked > worked_before + _LEAST_WORK_SECONDS:
+            worked_before = worked
+            signal.setitimer(signal.ITIMER_REAL, _SILENCE_SECONDS * slowdown)
         sleep(_SILENCE_SECONDS / 10)
 
 
@@ -138,6 +145,7 @@ def _answer_and_exit(function: Callable[[], bytes], answer: mmap.mmap) -> NoRetu
         try:
             page.values[COPY_AT_WORK] = 1
             _isolate()
+            _make_imports_safe()
             has_worked, data = True, function()
             answer[_HEADER.size : _HEADER.size + len(data)] = data
         except BaseException as error:
@@ -159,3 +167,11 @@ def _isolate() -> None:
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
             file.write("1000")  # if memory runs out, the system ends the copy first
         _libc.prctl(_PR_SET_DUMPABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+
+
+def _make_imports_safe() -> None:
+    """The standard library imports on first use, as in `ast.unparse`. The job may be inside an import."""
+    vars(_imp).update(acquire_lock=lambda: None, release_lock=lambda: None)
+    vars(importlib)["_bootstrap"]._module_locks.clear()
+    sys.meta_path = [BuiltinImporter, FrozenImporter, PathFinder]  # without the job's own finders
+    sys.dont_write_bytecode = True

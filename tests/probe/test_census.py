@@ -267,3 +267,26 @@ def test_looks_that_fail_by_chance_do_not_end_the_search_for_garbage(shell, step
 def test_search_that_always_fails_is_tried_less_and_less(shell, search):
     seen = _looks_at_garbage(shell, search, range(20))
     assert 1 <= seen.count("F") <= 5, seen  # without a delay, every second look would fail
+
+
+AFTER_A_FAILURE = """
+import contextlib, sys
+from labkit.probe.census import taker
+from labkit.probe.census.looks import Looks
+from labkit.probe.throwaway import CopyFailed
+
+names = [str(index) for index in range(200_000)]  # it never grows
+looks, working = Looks(), taker.weigh_tree
+taker.weigh_tree = None
+with contextlib.suppress(CopyFailed):
+    looks.take()
+taker.weigh_tree = working
+print([looks.take(is_last=is_last) for is_last in eval(sys.argv[1])][-1].census)
+"""
+
+
+@pytest.mark.parametrize("are_last", [(False, False), (True,)])
+def test_look_that_fails_by_chance_does_not_lose_the_line_of_a_large_list(shell, are_last):
+    shell.script(AFTER_A_FAILURE)
+    job = shell.run("train.py", repr(are_last), program=[sys.executable])
+    assert "names = [str(index)" in job.stdout, job.stderr

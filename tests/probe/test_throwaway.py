@@ -1,8 +1,13 @@
 """What happens in the copy of a process stays there."""
 
 import ctypes
+import gc
+import importlib
 import os
+import sys
 import threading
+import time
+import types
 
 import pytest
 
@@ -65,3 +70,47 @@ def test_job_goes_on_when_a_copy_hangs_before_it_has_an_alarm(monkeypatch):
     monkeypatch.setattr(throwaway, "_first_steps", lambda flag: [lock.acquire, *first_steps(flag)])
     with lock, pytest.raises(CopyFailed, match="hung"):
         run_in_copy(bytes)
+
+
+def test_copy_that_waits_for_a_lock_without_the_gil_is_ended_before_the_time_limit(monkeypatch):
+    monkeypatch.setattr(throwaway, "_MOST_SECONDS", 10**6)
+    lock = threading.Lock()
+    with lock, pytest.raises(CopyFailed, match="hung"):
+        run_in_copy(lambda: bytes([lock.acquire(timeout=60)]))
+
+
+def test_copy_that_works_for_long_is_not_ended():
+    def work():
+        while time.process_time() < 2 * throwaway._SILENCE_SECONDS:
+            pass
+        return b"done"
+
+    assert throwaway.with_retries(lambda: run_in_copy(work)) == b"done"
+
+
+def test_copy_can_import_while_the_job_is_importing(monkeypatch, tmp_path):
+    (tmp_path / "needed_late.py").write_text("ANSWER = b'imported'")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    is_searching, may_go_on = threading.Event(), threading.Event()
+
+    def find_spec(name, *_):  # Python holds its import lock, and the module's, during this call
+        if name == "needed_late":
+            is_searching.set()
+            may_go_on.wait()
+
+    def read_answer():
+        return importlib.import_module("needed_late").ANSWER
+
+    monkeypatch.setattr(sys, "meta_path", [types.SimpleNamespace(find_spec=find_spec), *sys.meta_path])
+    importer = threading.Thread(target=read_answer)
+    gc.collect()  # to free an old module's lock, this thread would need the import lock
+    importer.start()
+    is_searching.wait()
+    try:
+        assert throwaway.with_retries(lambda: run_in_copy(read_answer)) == b"imported"
+        assert os.listdir(tmp_path) == ["needed_late.py"]
+    finally:
+        may_go_on.set()
+        importer.join()
+        del sys.modules["needed_late"]

@@ -1,5 +1,6 @@
 """Take censuses of this process, each in a throwaway copy of it."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -33,6 +34,15 @@ class Looks:
         is_last: bool = False,
         more: Sequence[Group] = (),
         focus: Focus | None = None,
+    ) -> Look:
+        if is_last:  # no other will follow, so it gets two tries, and the first skips no search
+            self._has_failed = False
+            with contextlib.suppress(CopyFailed):
+                return self._try(ended, is_last, more, focus)
+        return self._try(ended, is_last, more, focus)
+
+    def _try(
+        self, ended: Sequence[FrameType], is_last: bool, more: Sequence[Group], focus: Focus | None
     ) -> Look:
         started, cpu_before = time.monotonic(), time.thread_time()
         try:

@@ -21,6 +21,7 @@ class _History:
     members: int
     rises: int = 0
     tries: int = 0
+    was_skipped: bool = False
     found: Found = field(default_factory=Found)
 
 
@@ -32,7 +33,7 @@ class Places:
     def review(self, nodes: list[Node], tree: Tree, code: JobCode, skips_lines: bool) -> list[Node]:
         """Compare with earlier censuses, and return the nodes that grew to a new high by themselves.
 
-        A search for a line that is skipped counts as a try.
+        A look can fail by chance. So a skipped search for a line counts as a try only from the second time.
         """
         growing = self._growing(nodes)
         # These may matter before they are seen to grow.
@@ -45,7 +46,8 @@ class Places:
                 node in growing or not history.tries
             )
             if is_due and not history.found.is_certain and node.role != "garbage":
-                history.tries += 1
+                history.tries += history.was_skipped or not skips_lines
+                history.was_skipped |= skips_lines
                 is_growing = history.rises > 0 or node.tally.resources >= _MANY_RESOURCES
                 found = Found() if skips_lines else line_of_holder(node, is_growing, tree, code)
                 history.found = found if found.place else history.found
