@@ -91,7 +91,8 @@ class Answers:
         self._hooks.pacer.gains.note_look()  # or the next step would ask for the same look again
         side = question.short_side
         focus = Focus(side, self._hooks.batches.seen, self.failed) if side else None
-        return self._looks.take(self.ended_frames, question.is_last, focus=focus)
+        take = self._looks.take_last if question.is_last else self._looks.take
+        return take(self.ended_frames, focus=focus)
 
 
 def _own_threads() -> tuple[NamedThread, ...]:

@@ -281,12 +281,12 @@ taker.weigh_tree = None
 with contextlib.suppress(CopyFailed):
     looks.take()
 taker.weigh_tree = working
-print([looks.take(is_last=is_last) for is_last in eval(sys.argv[1])][-1].census)
+print([getattr(looks, method)() for method in sys.argv[1:]][-1].census)
 """
 
 
-@pytest.mark.parametrize("are_last", [(False, False), (True,)])
-def test_look_that_fails_by_chance_does_not_lose_the_line_of_a_large_list(shell, are_last):
+@pytest.mark.parametrize("methods", [("take", "take"), ("take_last",)])
+def test_look_that_fails_by_chance_does_not_lose_the_line_of_a_large_list(shell, methods):
     shell.script(AFTER_A_FAILURE)
-    job = shell.run("train.py", repr(are_last), program=[sys.executable])
+    job = shell.run("train.py", *methods, program=[sys.executable])
     assert "names = [str(index)" in job.stdout, job.stderr

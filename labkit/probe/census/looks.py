@@ -28,6 +28,13 @@ class Looks:
         self._has_failed = False
         self._clock = clock or OwnClock()
 
+    def take_last(self, ended: Sequence[FrameType] = (), focus: Focus | None = None) -> Look:
+        """No other look will follow. So this one gets two tries, and the first skips no search."""
+        self._has_failed = False
+        with contextlib.suppress(CopyFailed):
+            return self.take(ended, is_last=True, focus=focus)
+        return self.take(ended, is_last=True, focus=focus)
+
     def take(
         self,
         ended: Sequence[FrameType] = (),
@@ -35,15 +42,7 @@ class Looks:
         more: Sequence[Group] = (),
         focus: Focus | None = None,
     ) -> Look:
-        if is_last:  # no other will follow, so it gets two tries, and the first skips no search
-            self._has_failed = False
-            with contextlib.suppress(CopyFailed):
-                return self._try(ended, is_last, more, focus)
-        return self._try(ended, is_last, more, focus)
-
-    def _try(
-        self, ended: Sequence[FrameType], is_last: bool, more: Sequence[Group], focus: Focus | None
-    ) -> Look:
+        """One try. After a try that failed, it skips the slow searches."""
         started, cpu_before = time.monotonic(), time.thread_time()
         try:
             self._modules.catch_up()  # in the copy, touching each module would copy a page
