@@ -28,6 +28,22 @@ def empty_state_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def one_thread(monkeypatch):
+    """For a test that compares the numbers of two jobs, digit for digit.
+
+    If two threads make a process's first call of an MKL function, such as `tanh` or `sqrt`, one of them
+    sometimes gets a less exact result. This happens without labkit too.
+    """
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def no_heap_gaps(monkeypatch):
+    """A job gives freed tensors back to the system. Otherwise its peak differs by tens of MB between runs."""
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
+
+
+@pytest.fixture
 def loopback_only(monkeypatch):
     """For ranks and their launchers. A TCP store would listen on every interface."""
     monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")

@@ -23,6 +23,7 @@ for batch in torch.utils.data.DataLoader(torch.randn(320, 2000), batch_size=64):
 """
 
 
+@pytest.mark.usefixtures("one_thread")
 def test_first_steps_are_in_the_terminal_the_page_and_the_saved_run_and_results_stay(shell):
     shell.script(TRAINING)
     job = shell.run("run", "--anatomy", "--save", "run.json", "--html", "run.html", "train.py")

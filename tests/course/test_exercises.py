@@ -10,7 +10,7 @@ from labkit import course
 from labkit.course import checks
 from labkit.model.units import format_size
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread", "no_heap_gaps")]  # as in the lessons
 
 HANGING_INIT = '"worker_init_fn": lambda _: cv2.setNumThreads(1)'
 AVERAGE = "prototype = 0.9 * prototype + 0.1 * projector(outputs).mean(0)"
@@ -104,11 +104,6 @@ def _check(lesson, edits):
     definitions, _, call = source.rpartition("\n")
     exec("\n".join([*map(ast.unparse, needed), definitions]), namespace)
     return eval(call, namespace)
-
-
-@pytest.fixture(autouse=True)
-def _as_in_the_lessons(monkeypatch):
-    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
 
 
 @pytest.mark.parametrize("lesson", CASES)

@@ -69,8 +69,8 @@ def test_a_guess_is_judged(capsys, report, answer, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SOLUTIONS)
-def test_solution_is_healthy(name, monkeypatch):
-    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
+@pytest.mark.usefixtures("no_heap_gaps")
+def test_solution_is_healthy(name):
     kinds = ast.Import | ast.ImportFrom | ast.FunctionDef
     source = "\n".join(
         ast.unparse(node) for node in ast.parse(TWIN.read_text()).body if isinstance(node, kinds)

@@ -143,8 +143,8 @@ print(pairs.sum().item())
 
 
 @pytest.mark.slow
-def test_patch_from_the_command_cures_the_job_and_keeps_its_output(shell, monkeypatch):
-    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")  # or the small kept tensors fragment the heap
+@pytest.mark.usefixtures("one_thread", "no_heap_gaps")
+def test_patch_from_the_command_cures_the_job_and_keeps_its_output(shell):
     subprocess.run(["git", "init", "--quiet", shell.folder], check=True)
     shell.folder /= "inside"
     shell.folder.mkdir()

@@ -122,6 +122,7 @@ def test_full_shared_memory_folder(shell):
     assert "67 MB of /dev/shm" in job.stderr and "--shm-size" in finding["fix"]
 
 
+@pytest.mark.usefixtures("no_heap_gaps")
 def test_job_that_is_killed_near_its_limit_is_explained_from_an_earlier_look(budget):
     def killed_in_forward():
         model = peak_jobs.layers(8, 32)
@@ -134,7 +135,8 @@ def test_job_that_is_killed_near_its_limit_is_explained_from_an_earlier_look(bud
             os.kill(os.getpid(), signal.SIGKILL)
         outputs.sum().backward()
 
-    trace = labkit.trial(killed_in_forward, max_memory=budget + 200 * MB).trace
+    # A look takes a snapshot from half of the limit. The job is well above that, and well below the limit.
+    trace = labkit.trial(killed_in_forward, max_memory=budget + 300 * MB).trace
     assert (trace.outcome, diagnose(trace).findings) == ("killed", ())  # the real limit was far away
     at_limit = dataclasses.replace(trace, room=Room(trace.peak, "cgroup", trace.peak))
     (finding,) = diagnose(at_limit).findings
